@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from gateway.classad import ClassAd
-from gateway.cli import manual as commands
-from gateway.config import manual as knobs
+from gateway.cli.main import usages
+from gateway.cli.options import spelling
+from gateway.cli.shims import SHIMS
+from gateway.config.knobs import KNOBS
 from gateway.gridmanager.machine import TABLE, VERBS, Phase
 from gateway.jobs import attempts, events
 from gateway.jobs.states import HoldCode, Status
@@ -15,7 +18,6 @@ from gateway.schedd import lifecycle
 from gateway.why.diagnosis import ANY_HOLD, REMEDIES
 
 DOCS = Path(__file__).parent
-HEADING = "## Job states\n"
 SAMPLES = {"str": "t", "int": 1, "Outcome": events.Outcome(0), "list": [], "dict": {}}
 
 
@@ -58,16 +60,49 @@ def states() -> Iterator[str]:
         yield f"| {code.value} | {code.name.replace('_', ' ').capitalize()} | {remedy} |"
 
 
-def refreshed_states(page: str) -> str:
-    return page.partition(HEADING)[0] + HEADING + "\n".join(states()) + "\n"
+def commands() -> Iterator[str]:
+    known = usages()
+    yield from ("", "| Command | HTCondor's name | Purpose |", "| --- | --- | --- |")
+    for name, usage in known.items():
+        shims = ", ".join(f"`{shim}`" for shim, command in SHIMS.items() if command.split()[0] == name)
+        yield row(f"[{name}](#gw-{name})", shims, usage.summary)
+    for name, usage in known.items():
+        synopsis = f"gw {name} {usage.synopsis}".strip()
+        yield from ("", f"### gw {name}", "", f"{usage.summary}.", "", f"`{synopsis}`")
+        if usage.flags:
+            yield from ("", "| Flag | Meaning |", "| --- | --- |")
+            yield from (row(f"`{spelling(flag)}`", flag.help) for flag in usage.flags)
+        if usage.examples:
+            yield from ("", "```", *usage.examples, "```")
+
+
+def knobs() -> Iterator[str]:
+    yield "| --- | --- | --- | --- |"
+    for knob in KNOBS:
+        yield row(f"`{knob.name}`", knob.default and f"`{knob.default}`", knob.kind, knob.help)
+
+
+def row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+class Part(NamedTuple):
+    after: str  # The line below which it begins.
+    lines: Callable[[], Iterator[str]]
+    until: str | None = None  # What ends it, if not the end of the page.
+
+    def refreshed(self, page: str) -> str:
+        before, old = page.split(f"{self.after}\n")
+        rest = "".join(old.partition(self.until)[1:]) if self.until else ""
+        return before + "\n".join([self.after, *self.lines()]) + (rest or "\n")
 
 
 PAGES = {
-    "commands.md": commands.refreshed,
-    "configuration.md": knobs.refreshed,
-    "states.md": refreshed_states,
+    "commands.md": Part("## Reference", commands),
+    "configuration.md": Part("| Knob | Default | Kind | Meaning |", knobs, until="\n\n"),
+    "states.md": Part("## Job states", states),
 }
 
 if __name__ == "__main__":
-    for name, refreshed in PAGES.items():
-        (DOCS / name).write_text(refreshed((DOCS / name).read_text()))
+    for name, part in PAGES.items():
+        (DOCS / name).write_text(part.refreshed((DOCS / name).read_text()))

@@ -35,13 +35,15 @@ def demonstrate(resource: str) -> bool:
     gw("submit", "mishaps.sub", f"resource={resource}")
     follow(client, start, jobs=11)
     gw("history", "-forwards", "-af:jh", "JobDescription", "ExitCode", "ExitSignal", "LastRemoteHost")
-    for held in client.query():
+    for held in client.query(limit=1):  # One mishap is held; or every job, if the resource takes none.
         gw("why", f"{held['ClusterId']}.{held['ProcId']}")
     gw("rm", "-all")
     results = [path.read_text() for path in sorted(Path().glob("primes.*.out"))]
+    if len(results) < 8 or not all(results):
+        return False
     print(f"\n$ cat primes.*.out\n{''.join(results)}", end="")
     gw("run", "--on", resource, "--", "echo", "Hello from a job")
-    return len(results) == 8 and all(results)
+    return True
 
 
 def main() -> int:
@@ -55,6 +57,11 @@ def main() -> int:
     os.environ.update(GW_HOME=str(folder / "state"), GW_CONFIG="ONLY_ENV")
     try:
         return 0 if demonstrate(resource) else 1
+    except KeyboardInterrupt:
+        gw("rm", "-all")
+        return 130
+    except subprocess.CalledProcessError as failed:  # `gw` has said why.
+        return failed.returncode
     finally:
         gw("server", "stop")
 

@@ -1,6 +1,7 @@
 """Fixtures for every test. Real servers start when first asked for; tests/testbed/README.md has more."""
 
 import compileall
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 
 from tests.support.gateway import Gateway
 from tests.support.servers import CHECKOUT, SCRIPTS, Sandbox, Server, Slurm, Sshd, output_of
+
+# A run that a shell has put in the background ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sys
+import textwrap
 from contextlib import closing
 from functools import cache
 
@@ -20,7 +21,7 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Named in order to say that we do not have them, or belonging to other programs.
 FOREIGN = {"BATCH_GAHP", "GROUP_SORT_EXPR", "NEGOTIATOR_MATCH_EXPRS", "JOB_ROUTER_ENTRIES"}
 # The source has these in parts, or in lower case.
-COMPOSED = {"SITE_QUEUE", "SUBMIT_FILE", "SUBMIT_TIME", "SYSTEM_PERIODIC_<action>_NAMES"}
+COMPOSED = {"UWCS_Desktop", "SITE_QUEUE", "SUBMIT_FILE", "SUBMIT_TIME", "SYSTEM_PERIODIC_<action>_NAMES"}
 
 
 def code_of(text):
@@ -69,8 +70,8 @@ def bad_links(text, page):
 
 @cache
 def source():
-    files = [path for folder in ("gateway", "adapters") for path in (CHECKOUT / folder).rglob("*.[ps][yh]")]
-    return "".join(path.read_text() for path in files)
+    files = [path for folder in ("gateway", "adapters") for path in (CHECKOUT / folder).rglob("*")]
+    return "".join(path.read_text() for path in files if path.suffix in (".py", ".sh", ".conf"))
 
 
 @cache
@@ -134,6 +135,24 @@ def test_the_demo(gw):
     said = gw.run([sys.executable, CHECKOUT / "examples/demo.py"], timeout=120).stdout
     assert "did not write result.txt" in said
     assert "\nHello from a job\n" in said
+
+
+def test_the_demo_fails_with_the_reason_and_no_traceback(gw):
+    done = gw.run(
+        [sys.executable, CHECKOUT / "examples/demo.py", "--on", "site nowhere"], check=False, timeout=120
+    )
+    assert done.returncode == 1 and not done.stderr and done.stdout.count("What to do") == 1
+
+
+def test_the_readmes_first_screen(gw):
+    screen = PAGES[0].read_text().split("\n## ")[0].replace("batch slurm", "batch fork")
+    _, job, commands = map(textwrap.dedent, re.findall(r"(?m)(?:^ {4}.*\n)+", screen))
+    gw.write("job.sub", job)
+    gw.write("my_program.exe", "#!/bin/sh\ntr a-z A-Z\n", executable=True)
+    gw.write("in.dat", "hello")
+    said = gw.run(["sh", "-ec", f"{commands}gw wait 1.0"], timeout=120).stdout
+    assert "Job 1.0 " in said and "http://127.0.0.1:" in said
+    assert (gw.work / "out.dat").read_text() == "HELLO"
 
 
 def follow_the_guide(gw, skipping, replacing):

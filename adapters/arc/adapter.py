@@ -28,8 +28,8 @@ from gateway.gahp.adapter import (
 )
 
 from .. import bundle
-from ..batch.plan import plan
 from ..credentials import PROXY, TOKEN
+from ..plan import plan
 from .description import GATE, describe
 from .rest import AFTER_IT, BEFORE_THE_BATCH_SYSTEM, ENDED, Rejected, Service
 

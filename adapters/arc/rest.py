@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape
 
+from gateway.client.credentials import Credentials
 from gateway.client.protocol import NotAuthorised
-from gateway.client.remote import Remote
 from gateway.errors import GatewayError
 from gateway.gahp.adapter import Denied, Target, Unreachable, progress
 from gateway.security import proxies, trust
@@ -67,8 +67,8 @@ class Service:
         if not (self.proxy or self._token_file):
             raise GatewayError("ARC jobs need x509userproxy or scitokens_file.")
         self._url = trust.url(self._host, self._port)
-        self._remote = Remote(
-            self._url, token_file=self._token_file, proxy="" if self._token_file else self.proxy
+        self._credentials = Credentials(
+            self._host, self._port, token_file=self._token_file, proxy="" if self._token_file else self.proxy
         )
         self._local = threading.local()
 
@@ -77,7 +77,7 @@ class Service:
         if not self._token_file:
             check_proxy(self.proxy)
         try:
-            context, bearer = self._remote.credentials()
+            context, bearer = self._credentials.current()
         except NotAuthorised as error:
             raise Denied(str(error)) from None
         if getattr(self._local, "context", None) is not context:

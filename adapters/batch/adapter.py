@@ -16,6 +16,7 @@ from gateway.gahp.adapter import (
     Done,
     Entrance,
     Later,
+    NotSent,
     Piece,
     Reply,
     Seen,
@@ -28,9 +29,11 @@ from gateway.gahp.adapter import (
 from gateway.jobs.attempts import LOCAL_LANE
 from gateway.submit import chirping
 
-from ..shell import Shell
+from .. import plan
+from ..shell import RemoteShell, Shell
 from ..shell.local import LocalShell
-from . import credentials, doctor, outputs, plan, records, visiting
+from . import credentials, doctor, outputs, records, visiting
+from .defaults import Defaults
 from .dialect import Dialect, Entry, Stage
 from .folder import VARIABLE, Folder, expand, token_of_log
 from .fork import Fork
@@ -42,6 +45,7 @@ from .slurm import Slurm
 from .submitting import Submitter
 from .watching import Watcher
 
+NO_LOGIN = "This resource needs no login."
 REMOTE_SCRATCH = "~/.grid-gateway"
 INSIST_AFTER = 7  # Seconds.
 MOST_NAMED = 500  # Jobs, in one command.
@@ -68,11 +72,16 @@ class BatchAdapter(Adapter):
         base = partial(expand, self.shell, scratch) if scratch else lambda: options["BATCH_WORK_DIR"]
         self.folder = Folder(self.shell, base, system, repr(target.key))
         rate = float(options.get("BATCH_SUBMIT_RATE", 0))
-        self._submitter = Submitter(self.dialect, self.folder, rate, plan.Defaults.of(options))
+        self._submitter = Submitter(self.dialect, self.folder, rate, Defaults.of(options))
         self._watcher = Watcher(self.dialect, self.folder)
         self._cancelled_at: dict[str, float] = {}
 
     def submit(self, tasks: Sequence[Task]) -> Sequence[Reply]:
+        if isinstance(self.shell, RemoteShell):
+            try:
+                self.shell.connect()
+            except Unreachable as error:
+                raise NotSent(str(error)) from None
         replies = self._submitter.submit(tasks)
         self._watcher.expect_news()
         return replies
@@ -137,7 +146,7 @@ class BatchAdapter(Adapter):
         return [WITHDRAWN if task.token in won else Done() for task in tasks]
 
     def refresh(self, tasks: Sequence[Task]) -> Sequence[Reply]:
-        lines, unreadable = credentials.copying({task.token: credentials.of(task.job) for task in tasks})
+        lines, unreadable = credentials.copying({task.token: plan.credentials(task.job) for task in tasks})
         self.folder.amend(lines)
         return [Later(unreadable[task.token]) if task.token in unreadable else Done() for task in tasks]
 
@@ -177,13 +186,15 @@ class BatchAdapter(Adapter):
         return doctor.checks(self.dialect, self.folder)
 
     def converse(self, script: str, talk: Talk) -> None:
+        if not isinstance(self.shell, RemoteShell):
+            raise GatewayError(f"{self.target.resource} has no login node to relay connections through.")
         self.shell.converse(script, talk)
 
     def log_in(self) -> str:
-        return self.shell.log_in()
+        return self.shell.log_in() if isinstance(self.shell, RemoteShell) else NO_LOGIN
 
     def log_out(self) -> str:
-        return self.shell.log_out()
+        return self.shell.log_out() if isinstance(self.shell, RemoteShell) else NO_LOGIN
 
     def _observe(self, tasks: Sequence[Task]) -> tuple[list[Seen], Mapping[str, list[Entry]]]:
         """The records are read on both sides of the query, so that neither source can be the staler."""

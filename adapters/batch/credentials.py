@@ -5,17 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from shlex import quote
 
-from gateway.classad import ClassAd
 from gateway.transfer.spool import LARGEST_CREDENTIAL
-
-# By attribute: the variable that tells the job, which is also the name of its copy.
-VARIABLES = {"x509userproxy": "X509_USER_PROXY", "ScitokensFile": "BEARER_TOKEN_FILE"}
-
-
-def of(job: ClassAd) -> dict[str, str]:
-    """Paths on this machine, by variable."""
-    named = {variable: job.string(attribute) for attribute, variable in VARIABLES.items()}
-    return {variable: os.path.join(job.string("Iwd", "/"), path) for variable, path in named.items() if path}
 
 
 def copying(wanted: Mapping[str, Mapping[str, str]]) -> tuple[list[str], dict[str, str]]:

@@ -7,25 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, IntEnum
 from typing import ClassVar, NamedTuple
 
+from ..plan import Request
 from ..shell import Result
 
 KILLED = (-9, -15, 128 + 9, 128 + 15)  # A command's status. PBS has meanings for others above 128.
-
-
-class Request(NamedTuple):
-    """What a job asks of the scheduler. Zero or empty leaves it to the site."""
-
-    cpus: int = 0
-    memory_mb: int = 0
-    gpus: int = 0
-    seconds: int = 0
-    queue: str = ""
-    project: str = ""
-    extra: tuple[str, ...] = ()  # Further arguments for the submit command.
-    avoid: tuple[str, ...] = ()  # Hosts.
-    memory_per_cpu: bool = False  # The site wants `memory_mb`, which is for the whole job, stated per CPU.
-    nodes: int = 0  # Of a parallel job. The amounts are then for each, and it has a task for each CPU.
-    reservation: str = ""
 
 
 class Array(NamedTuple):

@@ -17,14 +17,16 @@ from gateway.errors import GatewayError
 from gateway.gahp.adapter import Unreachable
 from gateway.jobs.attempts import TOKEN_PATTERN, token_at
 
-from ..shell import Parcel, Shell
+from ..shell import Parcel, RemoteShell, Shell
 from . import inputs
 from .records import token_of
 
 FORMAT = "v1"  # Of the folder, the scripts in it and the records.
-REVOKED = "revoked"
 LONGEST_TEXT, LONGEST_LIST = 4000, 64 << 20
 VARIABLE = re.compile(r"\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?")
+# A wrapper's claim is a link. Ours is an empty file of the same name, which the shell makes without a process.
+# Neither can replace the other, and what is there afterwards tells who won, whatever NFS told the winner.
+_REVOKE = "set -C; revoke() { [ -h $1/claim ] || true >$1/claim; } 2>/dev/null"
 _LOG = re.compile(rf"({TOKEN_PATTERN})\.([n-]?)(\d+)")
 
 
@@ -53,6 +55,7 @@ class Folder:
 
     def send(self, needs: Mapping[str, Sequence[Parcel]]) -> None:
         """The inputs of these attempts."""
+        assert isinstance(self.shell, RemoteShell)  # For any other, nothing is packed.
         claims = [f"true >inputs/{each.name}~{token} || exit" for token in needs for each in needs[token]]
         with self._claiming:
             self._make(needs, ["mkdir -p inputs || exit", *claims])
@@ -95,11 +98,13 @@ class Folder:
         """See to it that these payloads do not start from now on. Returns those that had started."""
         result = self.shell.run(
             f"""cd {quote(self.root)}/jobs 2>/dev/null || exit 0
+            {_REVOKE}
             for token in {" ".join(tokens)}; do
                 [ -d $token ] || continue
-                ln -s {REVOKED} $token/claim 2>/dev/null && continue
-                claimant=$(readlink $token/claim) || {{ mv $token ../trash/ || exit; continue; }}
-                [ "$claimant" = {REVOKED} ] || {{ true >$token/over; echo $token; }}
+                revoke $token
+                if [ -h $token/claim ]; then true >|$token/over; echo $token
+                elif [ ! -f $token/claim ]; then mv $token ../trash/ || exit
+                fi
             done"""
         )
         if result.status:
@@ -111,11 +116,11 @@ class Folder:
 
         Unlike `revoke`, this leaves no mark on an attempt that has started.
         """
-        link = f"ln -s {REVOKED} $token/claim 2>/dev/null" if claim else ""
         script = f"""cd {quote(self.root)}/jobs 2>/dev/null || exit 0
+            {_REVOKE}
             for token in {" ".join(tokens)}; do
-                {link}
-                if [ -h $token/claim ] && [ "$(readlink $token/claim)" = {REVOKED} ]; then echo $token; fi
+                {"revoke $token" if claim else ""}
+                if [ -f $token/claim ] && [ ! -h $token/claim ]; then echo $token; fi
             done"""
         return set(self.shell.run(script).out.split()) if tokens else set()
 

@@ -11,8 +11,9 @@ from gateway.errors import GatewayError
 from gateway.gahp.adapter import Unreachable
 from gateway.jobs.attempts import TOKEN_PATTERN, token_at
 
+from ..plan import Request
 from ..shell import Result
-from .dialect import Array, Dialect, Entry, Rejection, Request, Stage
+from .dialect import Array, Dialect, Entry, Rejection, Stage
 
 # When the wrapper has ended, so does whatever the payload left running.
 LEADER = (

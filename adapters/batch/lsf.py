@@ -10,8 +10,9 @@ from gateway.gahp.adapter import Unreachable
 from gateway.jobs.attempts import TOKEN_PATTERN, token_at
 from gateway.jobs.states import HoldCode
 
+from ..plan import Request
 from ..shell import Result
-from .dialect import Array, Dialect, Entry, Rejection, Request, Stage
+from .dialect import Array, Dialect, Entry, Rejection, Stage
 
 ONCE = "LSB_NTRIES=1"  # Or a command that cannot get through tries for ever.
 STAGES = {

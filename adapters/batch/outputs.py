@@ -12,10 +12,10 @@ from gateway.errors import GatewayError
 from gateway.gahp.adapter import Cause, Done, Later, Refused, Reply, Seen, State, Task
 from gateway.jobs.states import HoldCode
 
+from ..plan import Plan, plan
 from ..shell import Delivery, NotYet
 from . import checkpointing
 from .folder import LONGEST_LIST, Folder
-from .plan import Plan, plan
 from .scripts import stream_paths
 
 # Seconds after a job's end beyond which a file that it wrote in place is missing by somebody's choice.

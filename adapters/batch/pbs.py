@@ -9,8 +9,9 @@ from gateway.gahp.adapter import Unreachable
 from gateway.jobs.attempts import TOKEN_PATTERN, token_at
 from gateway.jobs.states import HoldCode
 
+from ..plan import Request
 from ..shell import Result
-from .dialect import Array, Dialect, Entry, Rejection, Request, Stage
+from .dialect import Array, Dialect, Entry, Rejection, Stage
 
 ID = re.compile(r"^(\d+)(\[])?(?:\.[\w.-]+)?[ \t\r]*$", re.MULTILINE)
 JOB = re.compile(r"^Job Id: (\d+)(?:\[(\d*)])?", re.MULTILINE)

@@ -110,6 +110,8 @@ def judge(dialect: Dialect, evidence: Evidence) -> Seen:
         return _gone(dialect, evidence)
     said = f"{entry.status} ({entry.reason})" if entry.reason else entry.status
     if entry.stage is Stage.KILLED:
+        if entry.status == "FAILED" and not run and not alarm:
+            alarm = "Check that the node can see and write BATCH_WORK_DIR."
         return _killed(run, f"{dialect.name} ended job {entry.id}: {said}. {alarm}", entry.code, entry.id)
     if entry.stage is Stage.STUCK:
         return _killed(run, f"{dialect.name} will never start job {entry.id}: {said}.", entry.code, entry.id)

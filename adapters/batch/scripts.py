@@ -13,12 +13,13 @@ from gateway.jobs.attempts import token_number
 from gateway.jobs.states import HoldCode
 from gateway.submit import chirping
 
-from .plan import Path, Plan
+from ..plan import Path, Plan
 
 # Names that some shell cannot export, or would alter.
 _SPECIAL = re.compile(
     r"gw_.*|BASH.*|SHELLOPTS|OPTIND|IFS|PPID|E?UID|GROUPS|RANDOM|SECONDS|LINENO|SHLVL|PS\d|_"
 )
+CARRIED = "carried"  # In an attempt's folder, the copy of its program.
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -38,7 +39,7 @@ def stream_paths(plan: Plan, folder: str, shares_files: bool) -> tuple[str, str]
     """Where at the site the payload's stdout and stderr go."""
 
     def place(stream: Path, name: str) -> str:
-        return f"{folder}/{name}" if stream.here and not shares_files else stream.path
+        return f"{folder}/{name}" if stream.here and (plan.carried or not shares_files) else stream.path
 
     stdout = place(plan.stdout, "stdout")
     return stdout, stdout if plan.stderr == plan.stdout else place(plan.stderr, "stderr")
@@ -85,10 +86,16 @@ def _checkpointing(plan: Plan) -> str:
 
 def bringing(token: str, checkpoint: str) -> str:
     """A line for our folder. It makes a copy, since the nodes need not see where checkpoints are kept."""
-    place = f"jobs/{token}/brought"
-    return (
-        f"[ -e {place}.tar ] || {{ cp {quote(checkpoint)} {place}.$$ && mv {place}.$$ {place}.tar; }} || exit"
-    )
+    return f"{_copying(checkpoint, f'jobs/{token}/brought.tar')} || exit"
+
+
+def carrying(token: str, program: str) -> str:
+    """The same for a program. If it cannot be read, the job says so."""
+    return f"{_copying(program, f'jobs/{token}/{CARRIED}')} || true"
+
+
+def _copying(source: str, place: str) -> str:
+    return f"[ -e {place} ] || {{ cp {quote(source)} {place}.$$ && mv {place}.$$ {place}; }}"
 
 
 def _chirp(job: ClassAd, folder: str) -> str:

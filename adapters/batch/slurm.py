@@ -9,8 +9,9 @@ from gateway.gahp.adapter import Unreachable
 from gateway.jobs.attempts import TOKEN_PATTERN, token_at
 from gateway.jobs.states import HoldCode
 
+from ..plan import Request
 from ..shell import Result
-from .dialect import Array, Dialect, Entry, Rejection, Request, Stage
+from .dialect import Array, Dialect, Entry, Rejection, Stage
 
 ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?[ \t\r]*$", re.MULTILINE)
 LINE = re.compile(
@@ -111,7 +112,7 @@ class Slurm(Dialect):
             if stage is Stage.WAITING and HOPELESS.match(why):
                 stage = Stage.STUCK
             if (status, why) == ("FAILED", "JobLaunchFailure"):
-                stage, why = Stage.KILLED, f"{why}: check that the node can see and write BATCH_WORK_DIR"
+                stage = Stage.KILLED
             reason = "" if why == "None" else why
             for index in _indices(indices):
                 id = f"{number}{f'_{index}' if indices else ''}{_suffix(server)}"

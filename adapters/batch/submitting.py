@@ -21,11 +21,12 @@ from gateway.gahp.adapter import (
 from gateway.jobs.attempts import token_at
 from gateway.jobs.states import HoldCode
 
+from ..plan import Plan, Request, plan, request
 from ..shell import Parcel
 from . import checkpointing, credentials, inputs, scripts
-from .dialect import Array, Dialect, Rejection, Request
+from .defaults import Defaults
+from .dialect import Array, Dialect, Rejection
 from .folder import Folder
-from .plan import Defaults, Plan, plan, request
 
 LARGEST_ARRAY = 1000
 _Parcels = dict[str, Parcel]  # By path.
@@ -106,13 +107,20 @@ class Submitter:
             self.folder.send({token: [parcels[path] for path in each.sent] for token, each in plans.items()})
         self.folder.create({token: self._job_script(token, each, parcels) for token, each in plans.items()})
         resumed = {token: each.checkpoint for token, each in plans.items() if each.checkpoint}
-        self.folder.amend([scripts.bringing(t, self._at_site(path, parcels)) for t, path in resumed.items()])
+        copies = [scripts.bringing(t, self._at_site(path, parcels)) for t, path in resumed.items()]
+        copies += [scripts.carrying(t, each.program.path) for t, each in plans.items() if self._carries(each)]
+        self.folder.amend(copies)
+
+    def _carries(self, planned: Plan) -> bool:
+        return planned.carried and planned.program.here and self.shell.shares_files
 
     def _at_site(self, path: str, parcels: _Parcels) -> str:
         return f"{self.folder.inputs}/{parcels[path].top}" if path in parcels else path
 
     def _job_script(self, token: str, planned: Plan, parcels: _Parcels) -> str:
         staged = {path: self._at_site(path, parcels) for path in planned.sent}
+        if self._carries(planned):
+            staged[os.path.normpath(planned.program.path)] = f"{self.folder.of(token)}/{scripts.CARRIED}"
         return scripts.job_script(
             planned, self.folder.of(token), staged, self.shell.shares_files, self.site.setup
         )

@@ -8,11 +8,11 @@ from gateway.gahp.adapter import Entrance, Piece, Task
 from gateway.jobs.interactive import END, FOLDER, INPUT
 from gateway.submit import chirping
 
+from ..plan import NOWHERE, plan
 from ..shell import for_any_shell
 from . import records
 from .dialect import Dialect
 from .folder import Folder
-from .plan import NOWHERE, plan
 from .scripts import stream_paths, working_folder
 
 

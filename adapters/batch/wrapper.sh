@@ -1,13 +1,15 @@
 # shellcheck shell=sh disable=SC2154,SC2016,SC3028
 # What the scheduler runs. The lines before it set gw_root, gw_series, gw_first, gw_index and gw_id.
 # A record is the name of an empty file, so it is whole or absent, and one listing reads them all.
+# LC_ALL=C saves a program a third of its cost, which goes to loading a locale.
 
 gw_token=$gw_series-$((gw_first + gw_index))
 cd "$gw_root/jobs/$gw_token" 2>/dev/null || exit 0
 
 # One batch job gets the token. NFS can tell the winner that it failed, so the link has the last word.
-if ! ln -s "$gw_id" claim 2>/dev/null && [ "$(readlink claim)" != "$gw_id" ]; then
-    [ -h claim ] || echo "gw: cannot write in $PWD" >&2
+# A plain file in its place is the gateway's: the token is revoked.
+if ! LC_ALL=C ln -s "$gw_id" claim 2>/dev/null && [ "$(readlink claim)" != "$gw_id" ]; then
+    [ -h claim ] || [ -f claim ] || echo "gw: cannot write in $PWD" >&2
     exit 0
 fi
 [ -e over ] && exit 0
@@ -20,7 +22,7 @@ if [ "$gw_run" -gt 1 ]; then
 fi
 true >"run.$gw_run" || exit 1
 
-gw_record() { true >"$gw_root/records/$gw_token~$gw_run~${gw_now:-${EPOCHSECONDS:-$(date +%s)}}~$1"; }
+gw_record() { true >"$gw_root/records/$gw_token~$gw_run~${gw_now:-${EPOCHSECONDS:-$(LC_ALL=C date +%s)}}~$1"; }
 
 # After any signal, even exit code 0 may only be the payload's way of giving up. Slurm sends CONT first.
 gw_calm=calm gw_now=''

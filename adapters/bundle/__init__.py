@@ -6,9 +6,8 @@ SCRIPT unpacks INPUTS, runs the payload, packs OUTPUTS and keeps RECORD. The sit
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from importlib.resources import files
 from typing import IO
 
@@ -18,12 +17,12 @@ from gateway.jobs.states import HoldCode
 from gateway.transfer import sandbox
 from gateway.transfer.sandbox import Entry, TransferError
 
-from ..batch.plan import Path, Plan
-from ..shell.local import replacing
+from ..files import save
+from ..plan import Plan
 
+FORMAT = "v1"  # Of these files. The record begins with it.
 SCRIPT, INPUTS, OUTPUTS, RECORD = ".gw-run", ".gw-in", ".gw-out", ".gw-record"
 STREAMS = ("_condor_stdout", "_condor_stderr")
-LONGEST_RECORD = 4096
 _STDIN = ".gw-stdin"
 _TIME = r"(\d+)m([\d.,]+)s"
 
@@ -52,7 +51,7 @@ def script(plan: Plan, package: str) -> bytes:
     data = (["ln", "-sf", "--", file.path, name] for name, file in plan.data.items() if not file.here)
     link_data = "".join(f"{shlex.join(words)}; " for words in data)
     return os.fsencode(
-        f"#!/bin/sh\ngw_program={shlex.quote(program)} gw_stdin={shlex.quote(stdin)}\n"
+        f"#!/bin/sh\ngw_format={FORMAT} gw_program={shlex.quote(program)} gw_stdin={shlex.quote(stdin)}\n"
         f"gw_launch() {{ {link_data}exec env -- {shlex.join(command)} {redirections}; }}\n"
         f"gw_link_outputs() {{ {'gw_link_new_files' if plan.outputs is None else ' && '.join([':', *links])}; }}\n"
         + shell_source(package, "site.sh")
@@ -73,7 +72,7 @@ def pack_inputs(plan: Plan, stream: IO[bytes]) -> Refused | None:
 
 def read_record(text: str, remote_id: str) -> Seen | None:
     """What the job says of itself, or None if it has said nothing that we can read."""
-    if not (head := re.fullmatch(r"(\w+) (\S+) (\d+) ?(.*)", text.strip(), re.DOTALL)):
+    if not (head := re.fullmatch(rf"{FORMAT} (\w+) (\S+) (\d+) ?(.*)", text.strip(), re.DOTALL)):
         return None
     word, host, started, rest = head.groups()
 
@@ -101,7 +100,9 @@ def deliver(task: Task, plan: Plan, source: Source) -> Reply:
         streams = dict(reversed([*zip((plan.stdout, plan.stderr), STREAMS, strict=True)]))
         for stream, name in streams.items():
             if stream.here:
-                _save(source, name, stream)
+                with source(name) as content:
+                    if content is not None:
+                        save(content, stream.path, task.token.encode())
         absent = _unpack(plan, source) if task.outcome else []
     except (TransferError, OSError) as error:
         reason = f"Cannot save the output: {error}. The result is kept: mend that, and release the job."
@@ -111,20 +112,6 @@ def deliver(task: Task, plan: Plan, source: Source) -> Reply:
         reason = f"The job exited with code 0, but did not write {', '.join(absent)} (transfer_output_files)."
         return Refused(reason, HoldCode.TRANSFER_OUTPUT_ERROR)
     return Done()
-
-
-def _save(source: Source, name: str, destination: Path) -> None:
-    path = os.path.realpath(destination.path)
-    is_device = os.path.exists(path) and not os.path.isfile(path)
-    with source(name) as content:
-        if content is None:
-            return
-        place = nullcontext(path) if is_device else replacing(path, os.urandom(6))
-        with place as draft, open(draft, "wb") as file:
-            shutil.copyfileobj(content, file)
-            if not is_device:
-                file.flush()
-                os.fsync(file.fileno())
 
 
 def _unpack(plan: Plan, source: Source) -> list[str]:

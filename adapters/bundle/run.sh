@@ -1,17 +1,18 @@
 # shellcheck shell=sh disable=SC2154
-# What a grid site runs, in the job's folder. The lines before it set gw_program and gw_stdin, and define
-# gw_launch, which becomes the payload, gw_link_outputs, and the grid's own gw_begin and gw_still_wanted.
+# What a grid site runs, in the job's folder. The lines before it set gw_format, gw_program and gw_stdin,
+# and define gw_launch, which becomes the payload, gw_link_outputs, and the grid's own gw_begin and
+# gw_still_wanted.
 
 if [ "$1" = launch ]; then
     true >.gw-begun
     gw_launch
 fi
 
-# One line, which is whole or absent: the state, host and start, and then what is known of the end.
+# One line, which is whole or absent: the format, state, host and start, and then what is known of the end.
 gw_record() {
     gw_state=$1
     shift
-    echo "$gw_state $(uname -n) $gw_started $*" >.gw-draft && mv -f .gw-draft .gw-record
+    echo "$gw_format $gw_state $(uname -n) $gw_started $*" >.gw-draft && mv -f .gw-draft .gw-record
 }
 
 gw_fail() {
@@ -30,8 +31,10 @@ gw_link_new_files() {
     done
 }
 
+# From /proc, since a node need not have ps or pgrep.
 gw_descendants() {
-    for gw_child in $(pgrep -P "$1"); do
+    # shellcheck disable=SC2013
+    for gw_child in $(grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status | cut -d/ -f3); do
         [ "$gw_child" = "$gw_self" ] || { echo "$gw_child" && gw_descendants "$gw_child"; }
     done
 }

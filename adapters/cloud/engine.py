@@ -11,7 +11,6 @@ import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -36,6 +35,7 @@ from gateway.gahp.adapter import (
 )
 from gateway.jobs.states import HoldCode
 
+from ..threads import side_by_side
 from .provider import Fault, Part, Provider, Trouble
 
 _AT_ONCE = 8
@@ -74,18 +74,14 @@ class CloudAdapter(Adapter):
     def provider_type(self) -> type[Provider]: ...
 
     def submit(self, tasks: Sequence[Task]) -> Sequence[Reply]:
-        machines, replies = self._machines(), []
+        machines = self._machines()
 
         def adopt_or_create(task: Task) -> Reply:
             record = self._records[task.token]
             record.seen = machines.get(task.token, record.seen)
             return record.seen or self._create(task, record)
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for reply in pool.map(adopt_or_create, tasks):
-                replies.append(reply)
-                progress()
-        return replies
+        return side_by_side(adopt_or_create, tasks, _AT_ONCE)
 
     def _create(self, task: Task, record: _Record) -> Reply:
         record.settled, record.missing_since = False, None
@@ -176,6 +172,7 @@ class CloudAdapter(Adapter):
         return [self._fetch(task) for task in tasks]
 
     def _fetch(self, task: Task) -> Reply:
+        progress()
         try:
             with self._calling() as provider:
                 provider.fetch(task)

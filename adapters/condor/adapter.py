@@ -27,7 +27,8 @@ from gateway.jobs.states import HoldCode, Status
 from gateway.submit import words
 
 from ..credentials import PROXY, TOKEN
-from .description import INERT, TOKEN_ATTRIBUTE, commands, remote_ad
+from ..forwarding import TOKEN_ATTRIBUTE
+from .description import INERT, commands, remote_ad
 from .schedd import Failed, Schedd, Session
 
 _READ = (

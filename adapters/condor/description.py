@@ -4,12 +4,10 @@ import re
 
 from gateway.classad import ClassAd, parse, unparse_old
 from gateway.errors import GatewayError
-from gateway.jobs import attempts
-from gateway.jobs.copies import fresh_copy
-from gateway.jobs.states import Universe
 from gateway.submit import words
 
-TOKEN_ATTRIBUTE = "SubmitterToken"
+from ..forwarding import TOKEN_ATTRIBUTE, take_off_remote, vanilla_copy
+
 INERT = "JobStatus == 5 && HoldReasonCode =?= 16 && StageInFinish =?= undefined"
 _OURS = {
     # A removed job stays too, so that we learn why, and never take it for one that was not submitted.
@@ -36,27 +34,18 @@ _COMMANDS = {
     "x509userproxy": "x509userproxy",
 }
 _THE_SCHEDDS_OWN = re.compile(
-    "Owner|User|OsUser|GridResource|FileSystemDomain|Condor(Version|Platform)|MyType|TargetType|ScitokensFile"
-    "|JobSubmit(File|Method)|AuthToken.*|x509UserProxy.+|StageIn.*|remote_.+",
+    "Owner|User|OsUser|FileSystemDomain|Condor(Version|Platform)|MyType|TargetType|ScitokensFile"
+    "|JobSubmit(File|Method)|AuthToken.*|x509UserProxy.+|StageIn.*",
     re.IGNORECASE,
 )
-_OTHER_FORM = {"args": "Arguments", "arguments": "Args", "env": "Environment", "environment": "Env"}
 
 
 def remote_ad(job: ClassAd) -> ClassAd:
-    """`remote_X` becomes X, in place of the job's own."""
-    items = list(fresh_copy(job).own_items())
-    ad = ClassAd(item for item in items if not _THE_SCHEDDS_OWN.fullmatch(item[0]))
-    if attempts.is_brokered(job):  # They were about sites.
-        ad.update(Requirements=True, Rank=0.0)
-    ad["JobUniverse"] = int(Universe.VANILLA)
+    ad = ClassAd(item for item in vanilla_copy(job).own_items() if not _THE_SCHEDDS_OWN.fullmatch(item[0]))
     if ad.string("ShouldTransferFiles").upper() != "NO":
         ad["ShouldTransferFiles"] = "YES"
     ad.update({name: parse(text) for name, text in _OURS.items()})
-    for name, value in items:
-        if name.lower().startswith("remote_") and name[7:]:
-            ad.pop(_OTHER_FORM.get(name[7:].lower(), name[7:]), None)
-            ad[name[7:]] = value
+    take_off_remote(ad)
     # The bindings add the new forms if they are missing, and those would hide the old ones.
     ad["Arguments"] = words.join_arguments(words.arguments_of(ad))
     ad["Environment"] = words.join_environment(words.environment_of(ad))

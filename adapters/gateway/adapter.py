@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from gateway.classad import ClassAd
 from gateway.client import Client, protocol, spooling
-from gateway.client.protocol import CursorExpired, NotAuthorised, QueueFull, Unavailable
+from gateway.client.protocol import CursorExpired, Json, NotAuthorised, QueueFull, Unavailable
 from gateway.client.remote import Remote
 from gateway.errors import GatewayError
 from gateway.gahp.adapter import (
@@ -27,14 +26,34 @@ from gateway.gahp.adapter import (
 )
 from gateway.jobs import attempts
 from gateway.jobs.states import HoldCode, Status
+from gateway.transfer.channel import Channel
 from gateway.transfer.sandbox import TransferError
 from gateway.transfer.spool import CREDENTIALS
 
+from ..forwarding import TOKEN_ATTRIBUTE
+from ..threads import side_by_side
 from . import ads
 
 PATIENCE = 3  # Seconds for which a gateway that is restarting, or asks us to slow down, is waited for.
 TRANSFERS_AT_ONCE, MOST_EXPLAINED = 4, 1000
-_OURS = f"{ads.TOKEN} =!= undefined"
+_OURS = f"{TOKEN_ATTRIBUTE} =!= undefined"
+
+
+class _LivelyChannel(Channel):
+    """One job's files may take longer than a call may be silent."""
+
+    def send_with_next(self, frames: bytes) -> None:
+        progress()
+        super().send_with_next(frames)
+
+    def receive_data(self) -> bytes:
+        progress()
+        return super().receive_data()
+
+
+class _Client(Client):
+    def _channel(self, path: str, body: Json) -> Channel:
+        return _LivelyChannel(super()._channel(path, body).socket)
 
 
 class GatewayAdapter(Adapter):
@@ -53,7 +72,7 @@ class GatewayAdapter(Adapter):
             )
         ca, self._credential = options.get("GatewayCAFile", ""), token or proxy
         remote = Remote(words[1], token_file=token, proxy=proxy, ca=ca, patience=PATIENCE)
-        self._client, self._url = Client(remote=remote), remote.url
+        self._client, self._url = _Client(remote=remote), remote.url
         self._cursor: int | None = None
 
     def submit(self, tasks: Sequence[Task]) -> Sequence[Reply]:
@@ -97,7 +116,11 @@ class GatewayAdapter(Adapter):
             ClassAd({**e.attributes, "ClusterId": e.job.cluster, "ProcId": e.job.proc})
             for e in protocol.events(page)
         )
-        return {job.string(ads.TOKEN): ads.seen(job, self._url) for job in jobs if job.string(ads.TOKEN)}
+        return {
+            job.string(TOKEN_ATTRIBUTE): ads.seen(job, self._url)
+            for job in jobs
+            if job.string(TOKEN_ATTRIBUTE)
+        }
 
     def cancel(self, tasks: Sequence[Task]) -> Sequence[Reply]:
         with self._calling():
@@ -167,9 +190,8 @@ class GatewayAdapter(Adapter):
             yield
         except NotAuthorised as problem:
             raise Denied(f"{self._url} cannot be used with {self._credential}: {problem}") from None
-        except (
-            GatewayError
-        ) as problem:  # What concerns one job has been dealt with, so this says nothing of any.
+        except GatewayError as problem:
+            # What concerns one job has been dealt with, so this says nothing of any.
             raise Unreachable(str(problem)) from None
 
     def _each(
@@ -183,12 +205,7 @@ class GatewayAdapter(Adapter):
             except (GatewayError, OSError) as problem:
                 return failed(problem)
 
-        replies = []
-        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
-            for reply in threads.map(one, tasks):  # A failure cancels those that have not begun.
-                replies.append(reply)
-                progress()
-        return replies
+        return side_by_side(one, tasks, TRANSFERS_AT_ONCE)
 
     def _mark_place(self) -> None:
         if self._cursor is None:
@@ -201,11 +218,11 @@ class GatewayAdapter(Adapter):
             self._client.request("GET", "status")
             return {}
         jobs = [*self._client.query(*ids * all(ids), constraint=_OURS, attributes=ads.READ)]
-        queued = {job.string(ads.TOKEN) for job in jobs}
+        queued = {job.string(TOKEN_ATTRIBUTE) for job in jobs}
         if history and (gone := [t.remote_id for t in tasks if t.remote_id and t.token not in queued]):
             jobs += self._client.history(*gone, constraint=_OURS, attributes=ads.READ)
         tokens = {task.token for task in tasks}
-        return {job.string(ads.TOKEN): job for job in jobs if job.string(ads.TOKEN) in tokens}
+        return {job.string(TOKEN_ATTRIBUTE): job for job in jobs if job.string(TOKEN_ATTRIBUTE) in tokens}
 
     def _obstacles(self, ids: list[str]) -> dict[str, str]:
         verdicts = self._client.request("POST", "jobs/routing", {"ids": ids[:MOST_EXPLAINED]}) if ids else {}
@@ -228,7 +245,7 @@ class GatewayAdapter(Adapter):
 
     def _use_up(self, token: str) -> None:
         """A held job takes the key, so that a submission which is still on its way can make no other."""
-        ad = {"JobUniverse": 5, "JobStatus": int(Status.HELD), ads.TOKEN: token}
+        ad = {"JobUniverse": 5, "JobStatus": int(Status.HELD), TOKEN_ATTRIBUTE: token}
         try:
             self._client.request("POST", "submissions", {"key": token, "parts": [{"ad": ad, "jobs": [{}]}]})
         except (NotAuthorised, Unavailable):

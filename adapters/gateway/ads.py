@@ -4,29 +4,24 @@ from gateway.classad import ClassAd
 from gateway.gahp.adapter import Seen, State, Task
 from gateway.jobs import attempts, copies
 from gateway.jobs.attempts import AttemptState
-from gateway.jobs.states import Status, Universe
+from gateway.jobs.states import Status
 
-TOKEN = "SubmitterToken"
+from ..forwarding import TOKEN_ATTRIBUTE, take_off_remote, vanilla_copy
+
 WITHDRAWN = "Withdrawn by the gateway that submitted it"
 # All that `seen` reads.
 READ = (
-    *(TOKEN, "ClusterId", "ProcId", "JobStatus", "EndedAt", "NumJobStarts", attempts.STATE),
+    *(TOKEN_ATTRIBUTE, "ClusterId", "ProcId", "JobStatus", "EndedAt", "NumJobStarts", attempts.STATE),
     *("HoldReason", "HoldReasonCode", "RemoveReason", "GridJobStatusReason", *copies.OUTCOME),
 )
-_PASSED_ON = "remote_"
 
 
 def to_send(task: Task) -> ClassAd:
     """A vanilla job, unless `remote_` attributes say otherwise."""
-    ad = copies.fresh_copy(task.job)
-    if attempts.is_brokered(ad):  # They were about sites.
-        ad.update(Requirements=True, Rank=0.0)
-    for name in ("GridResource", "GatewayTokenFile", "GatewayCAFile", "ShouldTransferFiles"):
-        ad.pop(name, None)
-    ad.update(JobUniverse=int(Universe.VANILLA), ShouldTransferFiles="YES")
-    theirs = {name: ad.pop(name) for name in list(ad) if name.lower().startswith(_PASSED_ON) and name[7:]}
-    ad.update({name[len(_PASSED_ON) :]: value for name, value in theirs.items()})
-    ad[TOKEN] = task.token
+    ad = vanilla_copy(task.job)
+    ad["ShouldTransferFiles"] = "YES"
+    take_off_remote(ad)
+    ad[TOKEN_ATTRIBUTE] = task.token
     return ad
 
 

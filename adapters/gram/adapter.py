@@ -5,15 +5,13 @@ A job claims its folder before it starts the payload, so one that was submitted 
 """
 
 import contextlib
-import contextvars
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 from gateway.errors import GatewayError
 from gateway.gahp.adapter import (
@@ -32,11 +30,11 @@ from gateway.gahp.adapter import (
 from gateway.transfer import sandbox
 
 from .. import bundle
-from ..batch.plan import plan
 from ..credentials import PROXY
-from .globus import CONTACT, SETTINGS, Gatekeeper, rsl
+from ..plan import plan
+from ..threads import side_by_side
+from .globus import CONTACT, FOLDER, SETTINGS, Gatekeeper, rsl
 
-T = TypeVar("T")
 AT_ONCE = 8  # Commands.
 PARCEL = 50  # Jobs whose files travel together, by way of temporary space here.
 MOST_ASKED = 50  # Jobs with no sign of life that one `status` asks GRAM about. They take turns.
@@ -70,7 +68,7 @@ class GramAdapter(Adapter):
             lines = output.read().decode(errors="replace").split("\n")
         if lines[-2:] != ["end", ""]:
             raise Unreachable(
-                f"cannot use ~/.gw-gram at {self._gatekeeper.contact}: {complaints or 'no reply'}"
+                f"cannot use ~/{FOLDER} at {self._gatekeeper.contact}: {complaints or 'no reply'}"
             )
         rows = (line.split("|", 3) for line in lines if line.count("|") >= 3)
         return {
@@ -88,7 +86,7 @@ class GramAdapter(Adapter):
             with open(archive := f"{here}/all", "wb") as stream:
                 sandbox.pack(sandbox.entries(here, [task.token for task in ready]), stream)
             folders = self._errand("prepare", ready, archive) if ready else {}
-        return _each(lambda task: refusals[task.token] or self._start(task, folders[task.token]), tasks)
+        return side_by_side(lambda t: refusals[t.token] or self._start(t, folders[t.token]), tasks, AT_ONCE)
 
     def _start(self, task: Task, folder: Folder) -> Reply:
         if folder.claim:
@@ -104,7 +102,8 @@ class GramAdapter(Adapter):
         folders = self._errand("look", tasks)
         silent = [task for task in tasks if _is_silent(task, folders.get(task.token))]
         asked = sorted(silent, key=lambda task: self._answers.get(task.token, (0, ""))[0])[:MOST_ASKED]
-        words = _each(lambda task: self._gatekeeper.run("-status", folders[task.token].contact(task)), asked)
+        contacts = [folders[task.token].contact(task) for task in asked]
+        words = side_by_side(partial(self._gatekeeper.run, "-status"), contacts, AT_ONCE)
         for task, result in zip(asked, words, strict=True):
             self._answers[task.token] = time.monotonic(), "" if result.code else result.output
         if over := [task for task in asked if self._answers[task.token][1] in ("DONE", "FAILED")]:
@@ -134,7 +133,7 @@ class GramAdapter(Adapter):
         folders = self._errand("revoke", tasks)
         unended = (task for task in tasks if task.token in folders and not folders[task.token].has_ended)
         contacts = [folders[task.token].contact(task) for task in unended]
-        _each(partial(self._gatekeeper.run, "-k"), [*filter(CONTACT.fullmatch, contacts)])
+        side_by_side(partial(self._gatekeeper.run, "-k"), filter(CONTACT.fullmatch, contacts), AT_ONCE)
         return folders
 
     def fetch(self, tasks: Sequence[Task]) -> list[Reply]:
@@ -170,7 +169,7 @@ class GramAdapter(Adapter):
             result = self._gatekeeper.run("-refresh-proxy", contact)
             return Later(f"Cannot renew the job's proxy: {result.error}") if result.code else Done()
 
-        return _each(renew, tasks)
+        return side_by_side(renew, tasks, AT_ONCE)
 
 
 def _write_folder(task: Task, folder: Path) -> Refused | None:
@@ -210,10 +209,3 @@ def _opened(*path: str) -> Iterator[IO[bytes] | None]:
 
 def _parcels(tasks: Sequence[Task]) -> Iterator[Sequence[Task]]:
     return (tasks[start : start + PARCEL] for start in range(0, len(tasks), PARCEL))
-
-
-def _each(work: Callable[..., T], items: Sequence[object]) -> list[T]:
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        # `progress` finds its caller in the context.
-        futures = [pool.submit(contextvars.copy_context().run, work, item) for item in items]
-        return [future.result() for future in futures]

@@ -1,7 +1,8 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154
 # What we run on the gatekeeper's machine. Each function takes tokens, and one call follows this text.
+# A line before it sets gw_folder.
 umask 077
-mkdir -p "$HOME/.gw-gram" && cd "$HOME/.gw-gram" || exit
+mkdir -p "$HOME/$gw_folder" && cd "$HOME/$gw_folder" || exit
 
 # For each folder: its token, who has claimed it, whether it has had a pulse of late, and its record.
 gw_look() {

@@ -16,11 +16,12 @@ from gateway.classad import ClassAd
 from gateway.errors import GatewayError
 from gateway.gahp.adapter import Denied, Target, Unreachable, progress
 
-from ..batch.plan import request
-from ..bundle import SCRIPT, shell_source
+from ..bundle import FORMAT, SCRIPT, shell_source
 from ..credentials import PROXY, check_proxy
+from ..plan import request
 
 SETTINGS = ("GLOBUS_HOSTNAME", "GLOBUS_TCP_PORT_RANGE")
+FOLDER = f".gw-gram/{FORMAT}"  # In the home folder at the site.
 CONTACT = re.compile(r"https://[\w.:\[\]-]+/[\w/]+")
 _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "GLOBUS_*", "X509_CERT_DIR")
 _PATIENCE = 120  # Seconds for a command that shows no sign of life,
@@ -71,7 +72,7 @@ def rsl(job: ClassAd, token: str) -> str:
     ours = "".join(
         f"({name}={_quoted(value)})" for name, value in derived.items() if value and name not in named
     )
-    return f'&(executable="/bin/sh")(arguments=$(HOME)#{_quoted(f"/.gw-gram/{token}/{SCRIPT}")}){ours}{given}'
+    return f'&(executable="/bin/sh")(arguments=$(HOME)#{_quoted(f"/{FOLDER}/{token}/{SCRIPT}")}){ours}{given}'
 
 
 class Gatekeeper:
@@ -124,9 +125,8 @@ class Gatekeeper:
     def errand(self, name: str, tokens: Iterable[str], data: str = "") -> Iterator[tuple[IO[bytes], str]]:
         """Run a function of errands.sh on the file `data`. Gives its output, and its complaints."""
         with tempfile.NamedTemporaryFile("w") as script, tempfile.TemporaryFile() as output:
-            script.write(
-                f"#!/bin/sh\n{shell_source(__package__, 'errands.sh')}gw_{name} {shlex.join(tokens)}\n"
-            )
+            script.write(f"#!/bin/sh\ngw_folder={FOLDER}\n{shell_source(__package__, 'errands.sh')}")
+            script.write(f"gw_{name} {shlex.join(tokens)}\n")
             script.flush()
             served = {"executable": script.name, "stdin": data}
             job = "".join(

@@ -7,7 +7,7 @@ gw_begin() {
     gw_id=${GLOBUS_GRAM_JOB_CONTACT:-$$}
     ln -s "$gw_id" .gw-claim 2>/dev/null || [ "$(readlink .gw-claim)" = "$gw_id" ] || exit 0
     touch .gw-pulse
-    if [ -e .gw-revoked ] || grep -qs ^ended .gw-record; then exit 0; fi
+    if [ -e .gw-revoked ] || grep -qs '^[^ ]* ended' .gw-record; then exit 0; fi
 }
 
 # A job outlives a job manager that dies, and GRAM then calls it DONE. So it shows that it is alive.

@@ -14,8 +14,9 @@ import yaml
 from kubernetes import client, config
 
 from gateway.errors import GatewayError
-from gateway.gahp.adapter import Denied, Seen, State, Target, Task, progress
+from gateway.gahp.adapter import Denied, Seen, State, Target, Task
 
+from .. import files
 from ..cloud.provider import OWNER_TAG, TIMEOUT, TOKEN_TAG, Fault, Part, Provider, Trouble
 from . import objects
 from .objects import Json
@@ -126,8 +127,11 @@ class Cluster(Provider):
                 if task.outcome:
                     raise
                 return  # It was killed, perhaps before it had a log, and its reason must not wait for one.
-            with closing(log):
-                _save(log.stream(1 << 16), path, task.token)
+            try:
+                with closing(log):
+                    files.save(log, path, task.token.encode())
+            except OSError as error:
+                raise GatewayError(f"cannot save the output as {path}: {error.strerror}.") from None
 
     def parts(self) -> Iterator[Part]:
         for kind in ("Job", "Pod", "Secret"):
@@ -151,23 +155,3 @@ class Cluster(Provider):
             return Trouble(Fault.FULL if full else fault, error.message)
         silent = isinstance(error, urllib3.exceptions.HTTPError | client.ApiException | json.JSONDecodeError)
         return Trouble(Fault.SILENT, str(error)) if silent else None
-
-
-def _save(chunks: Iterator[bytes], path: str, token: str) -> None:
-    path = os.path.realpath(path)
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise GatewayError(f"cannot save the output as {path}, which is not a plain file.")
-    draft = os.path.join(os.path.dirname(path), f".{token}")
-    try:
-        with open(draft, "wb") as file:
-            for chunk in chunks:
-                file.write(chunk)
-                progress()
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError as error:
-        raise GatewayError(f"cannot save the output as {path}: {error.strerror}.") from None
-    finally:
-        if os.path.exists(draft):
-            os.unlink(draft)

@@ -65,10 +65,6 @@ class Shell(ABC):
     def read(self, paths: Sequence[str], most: int) -> dict[str, bytes]:
         """The last `most` bytes of each file that exists."""
 
-    def send(self, folder: str, parcels: Sequence[Parcel]) -> None:
-        """For a shell that does not share files. Each parcel that `folder` lacks appears whole or not at all."""
-        raise NotImplementedError
-
     @abstractmethod
     def deliver(self, deliveries: Sequence[Delivery]) -> list[OSError | None]:
         """Each file appears whole or not at all, and its source stays."""
@@ -77,16 +73,30 @@ class Shell(ABC):
     def command(self, script: str, terminal: bool) -> list[str]:
         """A command for this machine, which runs `script` at the site on its own standard streams."""
 
-    def converse(self, script: str, talk: Talk) -> None:
-        """For a shell on another machine. `script` must write before it reads."""
-        raise NotImplementedError
 
+class RemoteShell(Shell):
+    """On another machine, which cannot see our files."""
+
+    shares_files = False
+
+    @abstractmethod
+    def connect(self) -> None:
+        """Now, and not at the next operation. It costs nothing while a connection is open."""
+
+    @abstractmethod
+    def send(self, folder: str, parcels: Sequence[Parcel]) -> None:
+        """Each parcel that `folder` lacks appears whole or not at all."""
+
+    @abstractmethod
+    def converse(self, script: str, talk: Talk) -> None:
+        """`script` must write before it reads."""
+
+    @abstractmethod
     def log_in(self) -> str:
         """With the user's help. Says what came of it."""
-        return "This resource needs no login."
 
-    def log_out(self) -> str:
-        return "This resource needs no login."
+    @abstractmethod
+    def log_out(self) -> str: ...
 
 
 def for_any_shell(script: str) -> str:

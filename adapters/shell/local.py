@@ -5,11 +5,12 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from gateway.gahp.adapter import Unreachable, progress
 
+from .. import files
 from . import Delivery, NotYet, Result, Shell, whole
 
 # All that commands, and so jobs, inherit from us. The rest is an accident of how we were started.
@@ -25,7 +26,6 @@ INHERITED = (
     "LD_LIBRARY_PATH",
     "KRB5CCNAME",
 )
-BLOCK = 1 << 20
 
 
 class LocalShell(Shell):
@@ -98,28 +98,20 @@ def _place(source: str, destination: str) -> None:
                 _place(entry.path, os.path.realpath(os.path.join(destination, entry.name)))
     elif not stat.S_ISREG(os.stat(source).st_mode):
         raise OSError(f"{source} is neither a plain file nor a folder")
-    elif os.path.exists(destination) and not os.path.isfile(destination):
-        _copy(source, destination)  # A device, such as /dev/null, must be written and not replaced.
+    elif files.is_device(destination):
+        _copy(source, destination)
     elif not (os.path.exists(destination) and os.path.samefile(source, destination)):
-        with replacing(destination, os.urandom(6)) as draft:
+        with files.replacing(destination, os.fsencode(source)) as draft:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)  # One that was left may be a link to the source, and must not be written.
             if os.path.islink(source) or not _linked(source, draft):
                 _copy(source, draft)
                 shutil.copymode(source, draft)
 
 
-@contextlib.contextmanager
-def replacing(destination: str, key: bytes) -> Iterator[str]:
-    """The name of a draft, which becomes `destination` if the block succeeds."""
-    folder = os.path.dirname(destination)
-    os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".gw-{key[:6].hex()}")
-    try:
-        yield draft
-        os.replace(draft, destination)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
+def _copy(source: str, destination: str) -> None:
+    with open(source, "rb") as content:
+        files.copy(content, destination)
 
 
 def _linked(source: str, name: str) -> bool:
@@ -128,13 +120,3 @@ def _linked(source: str, name: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _copy(source: str, destination: str) -> None:
-    with open(source, "rb") as reading, open(destination, "wb", buffering=BLOCK) as writing:
-        while block := reading.read(BLOCK):
-            writing.write(block)
-            progress()
-        writing.flush()
-        if os.path.isfile(destination):
-            os.fsync(writing.fileno())

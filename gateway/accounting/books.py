@@ -13,6 +13,7 @@ from gateway.classad import ClassAd
 from gateway.jobs import attempts, events
 from gateway.jobs.attempts import AttemptState
 from gateway.jobs.events import Event
+from gateway.jobs.ids import id_of
 from gateway.jobs.text import storable
 
 HOUR = 3600
@@ -38,7 +39,7 @@ class Books:
         left = credits.available(self._db, owner)
         if not needed or needed <= left or job.string(attempts.TOKEN) or job.integer("DeferredUntil"):
             return event
-        id = job.integer("ClusterId", 0), job.integer("ProcId", 0)
+        id = id_of(job)
         self._db.execute("REPLACE INTO unaffordable VALUES (?,?,?,?)", (*id, owner, needed))
         self.put_off.add(id)
         where = event.options.get("slot", "") if event.resource == attempts.POOL else event.resource

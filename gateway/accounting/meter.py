@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.classad import ClassAd
-from gateway.jobs import events
+from gateway.jobs import events, parallel
 from gateway.jobs.attempts import POOL
 
 LARGEST = 1e12  # Of any figure.
@@ -51,9 +51,8 @@ class Meter(msgspec.Struct, array_like=True):
         match event:
             case events.Delegated():
                 self.remote_id = event.remote_id
-            case events.Started() if (
-                event.run != self.run or not self.runs
-            ):  # Not one seen again after a hold.
+            # Not a run that is seen again after a hold.
+            case events.Started() if event.run != self.run or not self.runs:
                 self._start(event, now)
             case events.Evicted():
                 self.stop(now)
@@ -107,7 +106,9 @@ def begin(job: ClassAd, event: events.AttemptBegan, now: int) -> Meter:
         given = {name.lower(): n for name, n in msgspec.json.decode(event.options["share"])[0].items()}
         cpus, gpus = given.get("cpus"), given.get("gpus")
     else:
-        cpus, gpus = job.number("RequestCpus"), job.number("RequestGPUs")
+        nodes = parallel.least_nodes(job)  # Requests are for each.
+        cpus = nodes * (_figure(job.number("RequestCpus")) or 1)
+        gpus = nodes * (_figure(job.number("RequestGPUs")) or 0)
     runtime = job.number("BatchRuntime") or job.number("AllowedJobDuration")
     requests = _figure(job.number("RequestMemory")) or None, _figure(runtime) or None
     return Meter(event.token, event.resource, now, _figure(cpus) or 1, _figure(gpus) or 0, *requests)

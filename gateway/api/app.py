@@ -7,16 +7,17 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from aiohttp import web
 
-from gateway.api import (  # noqa: F401  (importing them registers their routes)  # noqa: F401
+from gateway.api import (  # noqa: F401  (importing them registers their routes)
     accounting,
     cod,
     factory,
+    job_router,
     jobs,
     matching,
     monitoring,
     pool,
     relay,
-    routes,
+    replicas,
     security,
     service,
     sites,
@@ -25,7 +26,7 @@ from gateway.api import (  # noqa: F401  (importing them registers their routes)
     web_errands,
     web_views,
 )
-from gateway.api.guard import NOBODY, Caller, Guard, TooMany
+from gateway.api.guard import NOBODY, REFUSALS, Caller, Guard, TooMany
 from gateway.api.listener import Listener
 from gateway.api.loopback import LOOPBACK, Loopback
 from gateway.api.routing import FACTORY, GUARD, LISTENER, POOL, ROUTER, ROUTES, Call, Route, confined
@@ -79,6 +80,7 @@ def application(schedd: Schedd, shared: bool = False) -> web.Application:
     monitoring.install(app, schedd)
     for route in ROUTES:
         app.router.add_route(route.method, route.path, _endpoint(schedd, route))
+    app.router.add_route("*", "/v1/{rest:.*}", _unknown)
     return app
 
 
@@ -100,15 +102,18 @@ def _endpoint(schedd: Schedd, route: Route) -> Callable[[web.Request], Awaitable
             status, message = _explain(route, error)
             call.audit(error=message[:500])
             response = _json(status, {"error": message})
-        if (route.recorded and route.access in (Access.WRITE, Access.ADMIN)) or response.status in (
-            401,
-            403,
-            429,
-        ):
+        is_change = route.recorded and route.access in (Access.WRITE, Access.ADMIN)
+        if is_change or response.status in REFUSALS:
             call.guard.record(request, call.caller.identity, response.status, call.details)
         return response
 
     return serve
+
+
+async def _unknown(request: web.Request) -> web.Response:
+    """Not 404, which tells a client that a job is gone."""
+    asked = f"{request.method} {request.path[:200]}"
+    return _json(400, {"error": storable(f"this gateway has no route {asked}. It may be an older release.")})
 
 
 def _explain(route: Route, error: Exception) -> tuple[int, str]:

@@ -30,7 +30,7 @@ class Named(msgspec.Struct, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
 
 
-class OneJob(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class OwnedJob(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     id: str
     owner: str | None = None
 
@@ -104,7 +104,7 @@ async def reset_entry(call: Call, body: Named) -> FactoryStatus:
 
 
 @route("POST", "jobs/pilots", Access.READ)
-async def prospects(call: Call, body: OneJob) -> Prospects:
+async def prospects(call: Call, body: OwnedJob) -> Prospects:
     """Which entries could send a pilot for this job."""
     selection, factory = Selection(ids=(body.id,), owner=body.owner), call.request.app[FACTORY]
     found = await call.schedd.store.read(

@@ -23,11 +23,13 @@ from gateway.security import handshake, sessions, tokens, trust
 from gateway.security.access import Access, Forbidden, Identity, Origin, Rules, Unidentified
 from gateway.security.accounts import job_account
 from gateway.security.limits import RateLimit
+from gateway.transfer.relay import abort
 
 audit_log = logging.getLogger("audit")
 NOBODY = Identity("", "", scopes=frozenset())
 STEWARDS_NEED = (Access.STEWARD, Access.READ)
 STEWARD_RATE_FACTOR = 20  # A steward speaks for many jobs, but is its owner's program all the same.
+REFUSALS = (401, 403, 429)
 REFUSALS_RECORDED = 10  # A second, for each address.
 
 
@@ -103,10 +105,10 @@ class Guard:
         """End the streams and waits that a revoked token opened."""
         for transport, identity in self._in_progress.items():
             if (identity.method, identity.credential) == ("TOKEN", token) and identity is not sparing:
-                transport.abort()
+                abort(transport)
 
     def record(self, request: web.Request, who: Identity, status: int, details: dict[str, object]) -> None:
-        if status in (401, 403, 429) and not self._refusals.admits((request.remote, who.user)):
+        if status in REFUSALS and not self._refusals.admits((request.remote, who.user)):
             return
         entry = {"user": who.user, "by": who.method, "credential": who.credential}
         entry |= {"from": request.remote or "socket", "request": f"{request.method} {request.path[:200]}"}

@@ -6,14 +6,14 @@ from typing import Annotated
 import msgspec
 
 from gateway.api.routing import Access, Call, route
-from gateway.classad import ParseError, WireAd, check_wire
+from gateway.classad import ParseError, WireAd, check_wire, unparse_old
 from gateway.errors import GatewayError
 from gateway.jobs import events
 from gateway.jobs.ids import parse_id
 from gateway.jobs.states import HoldCode
 from gateway.schedd import feed, lifecycle, queries, submissions
 from gateway.schedd.intents import Tally
-from gateway.schedd.selection import Selection
+from gateway.schedd.selection import Selection, expression
 
 LARGEST_EDIT = 256 << 10
 
@@ -131,7 +131,10 @@ async def hold(call: Call, body: Hold) -> Tally:
 
 @route("POST", "jobs/release", Access.WRITE)
 async def release(call: Call, body: Action) -> Tally:
-    """Release held jobs."""
+    """Release held jobs. Past SYSTEM_MAX_RELEASES, only an administrator selects a job."""
+    if (releasable := call.schedd.policy.releasable) and not call.may(Access.ADMIN):
+        asked = unparse_old(expression((body.constraint or "").strip() or "true"))
+        body = msgspec.structs.replace(body, constraint=f"({asked}) && {releasable}")
     return await _act(call, body, events.Released(_reason(call, body, "release")))
 
 
@@ -152,7 +155,10 @@ async def edit(call: Call, body: Edit) -> Tally:
         raise GatewayError(f"cannot make that edit: {problem}") from None
     if len(msgspec.json.encode(body.attributes)) > LARGEST_EDIT:
         raise GatewayError(f"an edit may have {LARGEST_EDIT >> 10} KB, because every job gets a copy.")
+    immutable = {name.lower() for name in call.schedd.config.list("IMMUTABLE_JOB_ATTRS")}
     for name in body.attributes:
+        if name.lower() in immutable:
+            raise GatewayError(f"{name} cannot be edited: it is in this gateway's IMMUTABLE_JOB_ATTRS.")
         if name.lower() in lifecycle.PROTECTED:
             raise GatewayError(f"{name} cannot be edited: only the gateway sets it.")
     return await _act(call, body, events.Edited(body.attributes))

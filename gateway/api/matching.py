@@ -14,7 +14,7 @@ from gateway.classad import ClassAd, Expr, ParseError, check_wire, parse_old
 from gateway.client import protocol
 from gateway.config.settings import Config
 from gateway.errors import GatewayError
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import id_of
 from gateway.jobs.states import Status
 from gateway.local_pool.matching import Analysis, analyse
 from gateway.local_pool.matching.accountant import Change
@@ -33,7 +33,11 @@ class AdQuery(msgspec.Struct, forbid_unknown_fields=True):
     attributes: Annotated[list[Name], msgspec.Meta(max_length=1000)] | None = None
 
 
-class PoolAds(msgspec.Struct, forbid_unknown_fields=True):
+class PoolAds(msgspec.Struct):
+    ads: list[dict[str, Any]]
+
+
+class Advertisement(msgspec.Struct, forbid_unknown_fields=True):
     ads: list[dict[str, Any]]
 
 
@@ -121,7 +125,7 @@ def _queue_ads(counts: list[tuple[str, int, int]], config: Config) -> list[Class
 
 
 @route("POST", "ads/advertise", Access.ADMIN)
-async def advertise(call: Call, body: PoolAds) -> Advertised:
+async def advertise(call: Call, body: Advertisement) -> Advertised:
     """Put ads in the collector: all, or none. A machine advertised this way is listed, and gets no jobs."""
     ads = []
     for number, wire in enumerate(body.ads, 1):
@@ -166,7 +170,7 @@ async def analyse_job(call: Call, body: OneJob) -> MatchReport:
     pool = call.pool
     trouble = await pool.own_machine()
     analysis = await asyncio.to_thread(analyse, job, pool.matchmaker.machines(time.time()))
-    group = pool.waiting.group_of(JobId(job.integer("ClusterId", 0), job.integer("ProcId", 0)))
+    group = pool.waiting.group_of(id_of(job))
     return MatchReport(
         analysis, analysis.sentences(), pool.refusals.get(group.key, "") if group else "", trouble
     )

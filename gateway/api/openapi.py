@@ -8,12 +8,12 @@ from gateway import __version__
 from gateway.api.routing import Route
 
 
-class Failure(msgspec.Struct):
+class Error(msgspec.Struct):
     error: str
 
 
 def document(routes: list[Route]) -> dict[str, Any]:
-    types = list({Failure, *(r.response for r in routes), *(r.request for r in routes if r.request)})
+    types = list({Error, *(r.response for r in routes), *(r.request for r in routes if r.request)})
     schemas, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
 
     def content(kind: Any) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def document(routes: list[Route]) -> dict[str, Any]:
             "summary": route.handler.__doc__,
             "responses": {
                 "200": {"description": "Success", **content(route.response)},
-                "default": {"description": "What went wrong and what to do", **content(Failure)},
+                "default": {"description": "What went wrong and what to do", **content(Error)},
             },
         }
         if route.request:

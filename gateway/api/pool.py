@@ -70,12 +70,29 @@ async def join(call: Call, body: Hello) -> web.StreamResponse:
 
 @route("POST", "pool/shadow", Access.WORKER, public=False)
 async def shadow(call: Call, body: ShadowCall) -> web.StreamResponse:
+    """Joins a worker to the steward of a run's owner. The line may go on to serve that owner's other runs."""
+    owner, first = await _shadow_greeting(call, body)
+
+    async def vouch(asked: bytes) -> object:
+        call.guard.charge(call.caller, Access.WORKER)
+        try:
+            whose, greeting = await _shadow_greeting(call, msgspec.json.decode(asked, type=ShadowCall))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise Broken(f"the call is not valid: {error}") from None
+        if whose != owner:
+            raise Broken("the line leads to another owner's steward.")
+        return greeting
+
+    return await relay.join_to(call, relay.steward_of(owner), first, vouch)
+
+
+async def _shadow_greeting(call: Call, body: ShadowCall) -> tuple[str, object]:
     run = call.pool.runs.get(body.token)
     job = await call.schedd.store.read(lambda db: runs.as_matched(db, run.id, run.node)) if run else None
     if not (run and job and run.is_proved_by(body.secret)):
         raise Broken("the gateway knows of no such run.")  # If that lasts, the worker is told to stop it.
     call.schedd.roster.need([run.owner])
-    return await relay.join_steward(call, run.owner, SERVICE, job, body.details, by_worker=True)
+    return run.owner, relay.greeting_for(SERVICE, job, body.details, by_worker=True)
 
 
 @route("POST", "pool/reach", Access.WRITE, public=False)

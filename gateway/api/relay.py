@@ -14,7 +14,7 @@ from gateway.errors import GatewayError
 from gateway.jobs.ids import parse_id
 from gateway.schedd import rows
 from gateway.security.access import Forbidden
-from gateway.transfer.relay import Relay, Stream, join, taken_over
+from gateway.transfer.relay import Relay, Stream, Vouch, join, taken_over
 
 RELAY = web.AppKey("relay", Relay)
 
@@ -36,13 +36,13 @@ async def relay(call: Call, body: ServiceCall) -> web.StreamResponse:
     job = None if body.job is None else await own_job(call, body.job)
     call.guard.check_owner(call.user)
     call.schedd.roster.need([call.user])
-    return await join_steward(call, call.user, body.service, job, body.details, by_worker=False)
+    return await join_to(call, steward_of(call.user), greeting_for(body.service, job, body.details))
 
 
 @route("POST", "steward/stand-by", Access.STEWARD, public=False)
 async def stand_by(call: Call) -> web.StreamResponse:
     await call.request.read()
-    return await wait_to_be_called(call, _steward(call.user))
+    return await wait_to_be_called(call, steward_of(call.user))
 
 
 async def own_job(call: Call, id: str) -> ClassAd:
@@ -60,19 +60,13 @@ async def own_job(call: Call, id: str) -> ClassAd:
     return job
 
 
-async def join_steward(
-    call: Call, owner: str, service: str, job: ClassAd | None, details: dict[str, Any], by_worker: bool
-) -> web.StreamResponse:
-    return await join_to(call, _steward(owner), _greeting(service, job, details, by_worker))
-
-
 def calling_steward(
     call: Call, service: str, job: ClassAd | None, details: dict[str, Any]
 ) -> contextlib.AbstractAsyncContextManager[Stream]:
     """For a route that itself talks to a service of the caller's steward."""
     call.guard.check_owner(call.user)
     call.schedd.roster.need([call.user])
-    return calling(call, _steward(call.user), _greeting(service, job, details, by_worker=False))
+    return calling(call, steward_of(call.user), greeting_for(service, job, details))
 
 
 @contextlib.asynccontextmanager
@@ -84,13 +78,15 @@ async def calling(call: Call, name: str, greeting: object) -> AsyncIterator[Stre
         stream.finished.set()
 
 
-def _greeting(service: str, job: ClassAd | None, details: dict[str, Any], by_worker: bool) -> object:
+def greeting_for(
+    service: str, job: ClassAd | None, details: dict[str, Any], by_worker: bool = False
+) -> object:
     ad = None if job is None else job.flattened().to_wire()
     return {"service": service, "job": ad, "details": details, "by_worker": by_worker}
 
 
-async def join_to(call: Call, name: str, greeting: object) -> web.StreamResponse:
-    await join(call.request.transport, await call.request.app[RELAY].reach(name, greeting))
+async def join_to(call: Call, name: str, greeting: object, vouch: Vouch | None = None) -> web.StreamResponse:
+    await join(call.request.transport, await call.request.app[RELAY].reach(name, greeting), vouch)
     return spent()
 
 
@@ -105,5 +101,5 @@ def spent() -> web.StreamResponse:
     return web.StreamResponse(status=101)
 
 
-def _steward(owner: str) -> str:
+def steward_of(owner: str) -> str:
     return f"{owner}'s steward"

@@ -15,6 +15,8 @@ from aiohttp import web
 
 from gateway.api.guard import Caller, Guard
 from gateway.api.listener import Listener
+from gateway.classad import ClassAd, ParseError, check_wire
+from gateway.errors import GatewayError
 from gateway.factory.factory import Factory
 from gateway.local_pool.server.pool import Pool
 from gateway.monitoring.postgres import DatabaseFeed
@@ -103,3 +105,11 @@ def route(
         return handler
 
     return register
+
+
+def job_ad(wire: dict[str, Any]) -> ClassAd:
+    try:
+        check_wire(wire)
+    except ParseError as problem:
+        raise GatewayError(f"the job ad is not valid: {problem}") from None
+    return ClassAd.from_wire(wire)

@@ -1,26 +1,20 @@
-"""The broker's view: the sites' ads, how each suits a job, and the replica catalogue."""
+"""The broker's view: the sites' ads, and how each suits a job."""
 
 import asyncio
-from sqlite3 import Connection
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
-from gateway.api.jobs import Done
-from gateway.api.routes import job_ad
-from gateway.api.routing import Access, Call, route
+from gateway.api.replicas import copies_of
+from gateway.api.routing import Access, Call, job_ad, route
 from gateway.config import sites
-from gateway.errors import GatewayError, did_you_mean
 from gateway.gridmanager import broker_choice, broker_sites
 from gateway.gridmanager.broker_sites import Candidate, Observed
 from gateway.jobs import replicas
 from gateway.schedd import stewards
 
-MOST_REPLICAS = 100_000  # For one owner.
-Text = Annotated[str, msgspec.Meta(max_length=replicas.LONGEST_NAME)]
 
-
-class Trial(msgspec.Struct, forbid_unknown_fields=True):
+class SiteTrial(msgspec.Struct, forbid_unknown_fields=True):
     """With `owner`, by what that user's jobs have met, and by their catalogue."""
 
     ad: dict[str, Any]
@@ -40,32 +34,6 @@ class Matches(msgspec.Struct):
     sites: list[Match]  # The best first.
 
 
-class Replica(msgspec.Struct, forbid_unknown_fields=True):
-    """A copy of the logical file `name`. With no `site`, it is on the gateway's host."""
-
-    name: Text
-    site: Text = ""
-    path: Text = ""
-    size: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0
-
-
-class ReplicaQuery(msgspec.Struct, forbid_unknown_fields=True):
-    names: Annotated[list[Text], msgspec.Meta(max_length=1000)] = []
-
-
-class Replicas(msgspec.Struct):
-    replicas: list[Replica]
-
-
-class Unregistration(msgspec.Struct, forbid_unknown_fields=True):
-    name: Text
-    site: Text | None = None  # Null for every copy.
-
-
-class Unregistered(msgspec.Struct):
-    removed: int
-
-
 async def candidates(call: Call, owner: str) -> list[Candidate]:
     mark = await call.schedd.store.read(lambda db: stewards.bookmark(db, owner, broker_sites.BOOKMARK))
     observed, config = msgspec.convert(mark.state, dict[str, Observed]), call.schedd.config
@@ -74,65 +42,14 @@ async def candidates(call: Call, owner: str) -> list[Candidate]:
     ]
 
 
-def _copies(db: Connection, owner: str, names: list[str]) -> list[replicas.Replica]:
-    query = "SELECT name, site, path, size FROM replicas WHERE owner = ? AND name = ?"
-    return [replicas.Replica(*row) for name in names for row in db.execute(query, (owner, name))]
-
-
 @route("POST", "sites/match", Access.READ)
-async def match_sites(call: Call, body: Trial) -> Matches:
+async def match_sites(call: Call, body: SiteTrial) -> Matches:
     """How each named site suits a job now, in the order in which the broker would choose."""
     job, owner = job_ad(body.ad), body.owner or call.user
-    copies = await call.schedd.store.read(lambda db: _copies(db, owner, replicas.input_data(job)))
+    copies = await call.schedd.store.read(lambda db: copies_of(db, owner, replicas.input_data(job)))
     board = broker_choice.Board(await candidates(call, owner), replicas.catalogue(copies))
 
     def match(o: broker_choice.Offer) -> Match:
         return Match(o.site.name, not o.mismatch, o.open, o.rank, o.start, broker_choice.verdict(job, o))
 
     return Matches(await asyncio.to_thread(lambda: [*map(match, board.offers(job))]))
-
-
-@route("POST", "replicas/query", Access.READ)
-async def list_replicas(call: Call, body: ReplicaQuery) -> Replicas:
-    """The copies of these logical files of the caller's; with no names, of all."""
-
-    def look(db: Connection) -> list[replicas.Replica]:
-        query = "SELECT DISTINCT name FROM replicas WHERE owner = ? ORDER BY name"
-        names = body.names or [name for (name,) in db.execute(query, (call.user,))]
-        return _copies(db, call.user, [*map(replicas.logical, names)])
-
-    return Replicas([Replica(*each) for each in await call.schedd.store.read(look)])
-
-
-@route("POST", "replicas/add", Access.WRITE)
-async def add_replica(call: Call, body: Replica) -> Done:
-    """Record where a copy is, in place of any other at that site. The file is not looked at."""
-    name, site, known = replicas.logical(body.name), body.site.lower(), sites.names(call.schedd.config)
-    if site and site not in known:
-        raise GatewayError(f"there is no site {body.site!r}.{did_you_mean(site, known)} See `gw site list`.")
-    if name.rpartition("/")[2] in ("", ".", "..") or "," in name or not name.isprintable():
-        raise GatewayError(f"{body.name!r} cannot name a logical file: end it in a file name, with no comma.")
-    if not body.path.startswith("/") or "\0" in body.path:
-        raise GatewayError(f"a copy needs an absolute path, not {body.path!r}.")
-
-    def add(db: Connection) -> None:
-        db.execute(
-            "INSERT OR REPLACE INTO replicas VALUES (?,?,?,?,?)",
-            (call.user, name, site, body.path, body.size),
-        )
-        if (
-            db.execute("SELECT count(*) FROM replicas WHERE owner = ?", (call.user,)).fetchone()[0]
-            > MOST_REPLICAS
-        ):
-            raise GatewayError(f"the catalogue holds {MOST_REPLICAS:,} copies for each user. Remove some.")
-
-    await call.schedd.store.write(add)
-    return Done()
-
-
-@route("POST", "replicas/remove", Access.WRITE)
-async def remove_replica(call: Call, body: Unregistration) -> Unregistered:
-    """Forget copies. The files stay."""
-    query = "DELETE FROM replicas WHERE owner = ? AND name = ? AND site = coalesce(lower(?), site)"
-    keys = call.user, replicas.logical(body.name), body.site
-    return Unregistered(await call.schedd.store.write(lambda db: db.execute(query, keys).rowcount))

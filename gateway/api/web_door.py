@@ -89,7 +89,7 @@ async def make_link(call: Call, body: LinkWanted) -> Link:
 
 
 @route("POST", "web/close", Access.ADMIN)
-async def close_dashboard(call: Call, body: Done) -> Done:
+async def close_dashboard(call: Call) -> Done:
     """Close the loopback port, and end every browser's session."""
 
     def revoke_all(db: Connection) -> list[str]:

@@ -9,8 +9,7 @@ import msgspec
 from gateway.api import relay
 from gateway.api.jobs import OneJob
 from gateway.api.pool import ring_worker
-from gateway.api.routing import Access, Call, route
-from gateway.classad import ClassAd, ParseError, check_wire
+from gateway.api.routing import Access, Call, job_ad, route
 from gateway.errors import GatewayError
 from gateway.jobs import attempts
 from gateway.jobs.states import Status
@@ -100,13 +99,10 @@ async def draw_dag(call: Call, body: OneJob) -> Any:
 @route("POST", "web/machines", Access.READ, public=False)
 async def match_machines(call: Call, body: Trial) -> Fit:
     """How a job that has not been submitted would match the pool."""
-    try:
-        check_wire(body.ad)
-    except ParseError as problem:
-        raise GatewayError(f"the job ad is not valid: {problem}") from None
+    job = job_ad({**body.ad, "Owner": call.user})
     await call.pool.own_machine()
     machines = call.pool.matchmaker.machines(time.time())
-    analysis = await asyncio.to_thread(analyse, ClassAd.from_wire({**body.ad, "Owner": call.user}), machines)
+    analysis = await asyncio.to_thread(analyse, job, machines)
     return Fit(analysis, analysis.sentences())
 
 

@@ -52,8 +52,10 @@ class ClassAd(MutableMapping[str, Attribute]):
                 self[name] = value
 
     def _find(self, key: str) -> Attribute | None:
-        value = self._values.get(key)
-        return self.parent._find(key) if value is None and self.parent is not None else value
+        ad = self
+        while (value := ad._values.get(key)) is None and ad.parent is not None:
+            ad = ad.parent
+        return value
 
     def __getitem__(self, name: str) -> Attribute:
         value = self._find(name.lower())
@@ -70,7 +72,7 @@ class ClassAd(MutableMapping[str, Attribute]):
 
     def __setitem__(self, name: str, value: Attribute | Value) -> None:
         key = name.lower()
-        self._values[key] = _attribute(value)
+        self._values[key] = value if type(value) in _PLAIN else _attribute(value)  # type: ignore[assignment]
         self._names.setdefault(key, name)
 
     def __delitem__(self, name: str) -> None:
@@ -123,7 +125,9 @@ class ClassAd(MutableMapping[str, Attribute]):
         return UNDEFINED if value is None else value  # type: ignore[return-value]
 
     def string(self, name: str, default: str = "") -> str:
-        value = self.evaluate(name)
+        value: object = self._find(name.lower())
+        if type(value) is Expr:
+            value = value.evaluate(self, self._target)
         return value if isinstance(value, str) else default
 
     @overload
@@ -171,7 +175,8 @@ class ClassAd(MutableMapping[str, Attribute]):
 
     def to_wire(self) -> WireAd:
         """Own attributes only."""
-        return {name: encode(value) for name, value in self.own_items()}
+        pairs = zip(self._names.values(), self._values.values())
+        return {name: value if type(value) is int else encode(value) for name, value in pairs}
 
     @staticmethod
     def from_wire(wire: Mapping[str, Any], parent: ClassAd | None = None) -> ClassAd:

@@ -184,7 +184,7 @@ def _list(node: tree.ListOf) -> Code:
 
     def run(my: Any, target: Any, budget: Budget) -> Listed:
         values = Listed([item(my, target, budget) for item in items])
-        values.source = node
+        values.source, values.home = node, my
         return values
 
     return _constant(run(None, None, [])) if all(type(item) is tree.Literal for item in node.items) else run

@@ -22,8 +22,8 @@ def unparse_old(value: Attribute | Value) -> str:
 
 
 def in_order(ad: Mapping[str, Attribute]) -> list[tuple[str, Attribute]]:
-    items = ad.flattened().own_items() if isinstance(ad, ClassAd) else ad.items()
-    return sorted(items, key=lambda item: item[0].lower())
+    values = dict(ad.flattened().own_items() if isinstance(ad, ClassAd) else ad.items())
+    return [(name, values[name]) for name in sorted(values, key=str.lower)]
 
 
 def format_long(ad: Mapping[str, Attribute]) -> str:

@@ -26,11 +26,18 @@ class Placed(ClassAd):
         self._outer, self._target = outer, target
 
 
-class Listed(list[Any]):
-    """The value of `{...}`. It remembers its source, which is what string() shows."""
+class Matched(Placed):
+    """A nested ad that seeks bare names in the TARGET too, as otherwise only an outermost one does."""
 
-    __slots__ = ("source",)
+    __slots__ = ()
+
+
+class Listed(list[Any]):
+    """The value of `{...}`. It remembers its source, which is what string() shows, and the ad it stood in."""
+
+    __slots__ = ("home", "source")
     source: ListOf
+    home: ClassAd | None
 
 
 LISTS = frozenset({list, Listed})
@@ -58,6 +65,13 @@ def value_of(attribute: Any, my: ClassAd | None, target: ClassAd | None, budget:
     return attribute
 
 
+def as_argument(value: Any, my: ClassAd | None, target: ClassAd | None, budget: Budget) -> Any:
+    """HTCondor's functions evaluate a list's items where the call is, and not where the list is."""
+    if type(value) is not Listed or value.home is None or value.home is my:
+        return value
+    return value_of(Expr.from_tree(value.source), my, target, budget)
+
+
 def holder(key: str, ad: ClassAd | None) -> ClassAd | None:
     """The nearest ad that has `key`, looking outwards from `ad`."""
     while ad is not None and ad._find(key) is None:
@@ -69,6 +83,10 @@ def outermost(ad: ClassAd | None) -> ClassAd | None:
     while ad is not None and ad._outer is not None:
         ad = ad._outer
     return ad
+
+
+def sees_target(my: ClassAd | None) -> bool:
+    return my is None or my._outer is None or type(my) is Matched
 
 
 def look_up(key: str, my: ClassAd | None, target: ClassAd | None, budget: Budget, bare: bool = False) -> Any:
@@ -83,7 +101,7 @@ def look_up(key: str, my: ClassAd | None, target: ClassAd | None, budget: Budget
         ad = ad._outer
     if key in _IMPLICIT_NAMES:
         return _implicit(key, my, target)
-    if bare and target is not None and (my is None or my._outer is None):
+    if bare and target is not None and sees_target(my):
         attribute = target._find(key)
         if attribute is not None:
             return value_of(attribute, target, my, budget)

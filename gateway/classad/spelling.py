@@ -51,7 +51,9 @@ def spell_list(items: list[str]) -> str:
     return "{ " + ",".join(items) + " }"
 
 
-def spell_record(attributes: list[tuple[str, str]]) -> str:
+def spell_record(attributes: list[tuple[str, str]], style: Style = Style.NEW) -> str:
+    if style is Style.LIBRARY:
+        attributes = sorted(attributes, key=lambda pair: (len(pair[0]), pair[0].lower()))
     return "[ " + "; ".join(f"{spell_name(name)} = {text}" for name, text in attributes) + " ]"
 
 

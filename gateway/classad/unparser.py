@@ -35,4 +35,4 @@ def write(node: tree.Node, style: Style = Style.NEW) -> str:
         return f"{write(node.base, style)}[{write(node.key, style)}]"
     if isinstance(node, tree.ListOf):
         return spell_list([write(item, style) for item in node.items])
-    return spell_record([(name, write(value, style)) for name, value in node.attributes])
+    return spell_record([(name, write(value, style)) for name, value in node.attributes], style)

@@ -1,4 +1,4 @@
 """The `gw` command. Each subcommand is a module with a `USAGE` and a `main(arguments)`.
 
-`main`, `options` and `manual` serve them all. What several share is in `common`, and in `output`.
+`main` and `options` serve them all. What several share is in `common`, and in `output`.
 """

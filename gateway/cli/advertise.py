@@ -1,7 +1,7 @@
 """gw advertise"""
 
 from gateway.classad import ClassAd, ParseError, parse_ad, parse_ads, unparse_old
-from gateway.cli.common.selecting import FOREIGN_FLAGS, check_foreign_flags
+from gateway.cli.common.selecting import FOREIGN_FLAGS
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.client import Client
 from gateway.config.text import read_text
@@ -36,7 +36,6 @@ COMMANDS = {
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
     if len(arguments.words) > 2:
         raise UsageError("give one command and one file. See `gw help advertise`.")
     word, path = [*arguments.words, *("UPDATE_AD_GENERIC", "-")[len(arguments.words) :]]

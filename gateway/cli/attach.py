@@ -11,11 +11,10 @@ import time
 from collections.abc import Iterator
 
 from gateway.classad import ClassAd
-from gateway.cli.common.selecting import warn
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.cli.output.table import printable
 from gateway.client import Client, GatewayError, JobId, Status, Unavailable
-from gateway.client.streams import LONGEST_PAUSE, SHORTEST_PAUSE, Streams
+from gateway.client.attachment import LONGEST_PAUSE, SHORTEST_PAUSE, Attachment
 from gateway.jobs import interactive
 from gateway.jobs.ids import parse_id
 from gateway.jobs.states import HoldCode
@@ -43,7 +42,7 @@ def main(arguments: Arguments) -> int:
 
 def attach(client: Client, job: JobId, with_input: bool = True, afresh: bool = False) -> int:
     """Until the job stops. Returns the exit code to pass on."""
-    streams = Streams(client, job)
+    streams = Attachment(client, job)
     if streams.ad.boolean(interactive.SHELL):
         return _shell(streams)
     with _bookmark(streams, afresh) as bookmark:
@@ -61,7 +60,7 @@ def discard_output(job: ClassAd) -> None:
 
 
 @contextlib.contextmanager
-def _bookmark(streams: Streams, afresh: bool) -> Iterator[int]:
+def _bookmark(streams: Attachment, afresh: bool) -> Iterator[int]:
     """A file that says how far this user has read, and is kept unless they have seen the end."""
     name = hashlib.sha256(f"{streams.ad.string('GlobalJobId')} {streams.job}".encode()).hexdigest()[:24]
     path = os.path.join(os.path.expanduser(CACHE), f"attach-{name}")
@@ -81,7 +80,7 @@ def _bookmark(streams: Streams, afresh: bool) -> Iterator[int]:
         os.unlink(path)
 
 
-def _copy(streams: Streams, bookmark: int, with_input: bool) -> None:
+def _copy(streams: Attachment, bookmark: int, with_input: bool) -> None:
     pause, failing_since = SHORTEST_PAUSE, None
     while True:
         shown = _show(streams, bookmark)
@@ -116,7 +115,7 @@ def _has_hung_up() -> bool:
     return any(events & select.POLLERR for _, events in watch.poll(0))
 
 
-def _show(streams: Streams, bookmark: int) -> bool:
+def _show(streams: Attachment, bookmark: int) -> bool:
     before = dict(streams.offsets)
     for descriptor, name in enumerate(before, 1):
         content = memoryview(streams.peek(name))
@@ -127,7 +126,7 @@ def _show(streams: Streams, bookmark: int) -> bool:
     return before != streams.offsets
 
 
-def _shell(streams: Streams) -> int:
+def _shell(streams: Attachment) -> int:
     """Leaving the shell ends the job. Losing it does not."""
     print("Waiting for job to start...", file=sys.stderr)
     while not streams.is_running:
@@ -147,7 +146,7 @@ def _shell(streams: Streams) -> int:
     return status
 
 
-def _exit_code(streams: Streams) -> int:
+def _exit_code(streams: Attachment) -> int:
     job = streams.ad
     if job.integer("JobStatus") == Status.COMPLETED:
         return (

@@ -18,7 +18,7 @@ USAGE = Usage(
 
 def main(arguments: Arguments) -> int:
     client = Client()
-    if "close" in arguments:
+    if arguments.alone("close"):
         client.request("DELETE", "listener")
         print("The gateway takes no more remote clients.", file=sys.stderr)
         return 0

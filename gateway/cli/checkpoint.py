@@ -3,7 +3,7 @@
 import sys
 
 from gateway.cli.common.pool_actions import JOB_FLAGS, JOBS, act_on_jobs
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage
 
 USAGE = Usage(
     "Checkpoint standard universe jobs; or, in a job, save or load its state",
@@ -19,10 +19,8 @@ NO_STATE = 3  # Not 1, so that a script can tell a first run from a failure.
 
 
 def main(arguments: Arguments) -> int:
-    if not ("save" in arguments or "load" in arguments):
+    if not (arguments.alone("save") or arguments.alone("load")):
         return act_on_jobs(arguments, "checkpoint", "asked to checkpoint", "running in the standard universe")
-    if arguments.words or len(arguments.flags) > 1:
-        raise UsageError("-save and -load go alone, and use standard input and output.")
     from gateway import checkpoint
 
     if "save" in arguments:

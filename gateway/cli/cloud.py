@@ -22,8 +22,8 @@ USAGE = Usage(
     "List your machines at clouds, and delete strays",
     "list|sweep [FLAGS] [SUBMITFILE...]",
     [
-        Flag("yes", "Sweep without asking"),
-        Flag("wait SECONDS", "How long to wait for deletions; 600 by default"),
+        Flag.of("sweep", "yes", "sweep without asking"),
+        Flag.of("sweep", "wait|timeout TIME", "how long to wait for deletions; by default, 10m"),
     ],
     ["gw cloud list", "gw cloud sweep", "gw cloud sweep -yes worker.sub"],
 )
@@ -42,7 +42,7 @@ def main(arguments: Arguments) -> int:
     action, *files = arguments.words or [""]
     if action not in ("list", "sweep"):
         raise UsageError("say `gw cloud list` or `gw cloud sweep`.")
-    client, owner, seconds = Client(), user_name(os.getuid()), arguments.integer("wait")
+    client, owner, seconds = Client(), user_name(os.getuid()), arguments.seconds("wait", 600)
     found, complete = _search(client, owner, files)
     # Only now: a token is stored before anything is made for it, so nothing new can pass for a stray.
     live = client.query(constraint=f"{attempts.TOKEN} isnt undefined", owner=owner, attributes=_IDS)
@@ -59,7 +59,7 @@ def main(arguments: Arguments) -> int:
     if action == "sweep" and found:
         if "yes" not in arguments and not _confirmed():
             raise GatewayError("nothing was deleted. Answer yes, or give -yes.")
-        _sweep(found, 600 if seconds is None else seconds)
+        _sweep(found, seconds)
         print(f"Deleted {len(found)} stray{'s' * (len(found) > 1)}.")
     return 0 if complete else 1
 
@@ -119,7 +119,7 @@ def _confirmed() -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _sweep(strays: list[Found], seconds: int) -> None:
+def _sweep(strays: list[Found], seconds: float) -> None:
     from gateway.gahp.adapter import Later, Task
 
     deadline = time.monotonic() + seconds

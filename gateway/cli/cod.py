@@ -3,9 +3,8 @@
 import os
 
 from gateway.classad import ClassAd, format_long, unparse_old
-from gateway.cli.common.selecting import warn
 from gateway.cli.common.sources import read_ads
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.client import Client, GatewayError
 from gateway.client.cod import Claim
 from gateway.config.syntax import escape
@@ -16,12 +15,12 @@ USAGE = Usage(
     "request|activate|suspend|resume|renew|deactivate|release [FLAGS]",
     [
         Flag("id CLAIM", "The claim, as `request` printed it"),
-        Flag("name MACHINE", "With request: the machine or slot; by default, the one with the fewest claims"),
-        Flag("requirements EXPR", "With request: what must be true of the slot"),
-        Flag("lease SECONDS", f"With request or renew: how long the claim lasts; by default {USUAL_LEASE}"),
-        Flag("keyword NAME", "With activate: the application, as the worker's configuration names it"),
-        Flag("jobad FILE", "With activate: the application as a job ad, whose files are transferred"),
-        Flag("fast", "With deactivate or release: kill the application with no grace"),
+        Flag.of("request", "name MACHINE", "the machine or slot; by default, the one with the fewest claims"),
+        Flag.of("request", "requirements EXPR", "what must be true of the slot"),
+        Flag.of("request renew", "lease SECONDS", f"how long the claim lasts; by default {USUAL_LEASE}"),
+        Flag.of("activate", "keyword NAME", "the application, as the worker's configuration names it"),
+        Flag.of("activate", "jobad FILE", "the application as a job ad, whose files are transferred"),
+        Flag.of("deactivate release", "fast", "kill the application with no grace"),
         Flag("classad FILE", "Write the result to FILE as an ad"),
     ],
     [
@@ -29,13 +28,7 @@ USAGE = Usage(
         "gw cod activate -keyword fractgen -id COD3f9a01c2",
     ],
 )
-FLAGS = {
-    "request": {"name", "requirements", "lease"},
-    "activate": {"id", "keyword", "jobad"},
-    **{verb: {"id"} for verb in ("suspend", "resume")},
-    "renew": {"id", "lease"},
-    **{verb: {"id", "fast"} for verb in ("deactivate", "release")},
-}
+VERBS = USAGE.synopsis.split()[0].split("|")
 # Attributes of a job ad that name files, as the commands that find and check them.
 FILES = {
     "cmd": "executable",
@@ -52,11 +45,10 @@ SET_BY_US = {"owner", "user", "jobuniverse", "clusterid", "procid"}
 
 def main(arguments: Arguments) -> int:
     verb = " ".join(arguments.words)
-    if verb not in FLAGS:
-        raise UsageError(f"write `gw cod` and one of {', '.join(FLAGS)}.")
-    for name in sorted(set().union(*FLAGS.values()) - FLAGS[verb]):
-        if name in arguments:
-            raise UsageError(f"-{name} does not go with {verb}.")
+    if verb not in VERBS:
+        raise UsageError(f"write `gw cod` and one of {', '.join(VERBS)}.")
+    if verb == "request" and "id" in arguments:
+        raise UsageError("-id does not go with request.")
     result = _request(arguments) if verb == "request" else _act(verb, arguments)
     if path := arguments.get("classad"):
         with open(path, "w") as file:
@@ -84,8 +76,7 @@ def _act(verb: str, arguments: Arguments) -> dict[str, str]:
     if verb == "activate":
         path = arguments.get("jobad")
         job = claim.activate(arguments.get("keyword") or "", _commands(path) if path else None)
-        for warning in claim.warnings:
-            warn(warning)
+        warn(*claim.warnings)
         print(f"Successfully sent CA_ACTIVATE_CLAIM, as job {job}")
         return {"ClaimId": id, "JobId": str(job)}
     if verb == "renew":

@@ -18,8 +18,8 @@ USAGE = Usage(
     "Show balances, prices and statements, or grant credits",
     "[FLAGS] [prices | statement [ACCOUNT] | grant ACCOUNT AMOUNT | audit]",
     [
-        Flag("memo TEXT", "What a grant is for"),
-        Flag("limit N", "The most lines of a statement. The default is 100, and 0 means all"),
+        Flag.of("grant", "memo TEXT", "what it is for"),
+        Flag.of("statement", "limit N", "the most lines. The default is 100, and 0 means all"),
         Flag("json", "Print JSON"),
         Flag("csv", "Print CSV"),
     ],
@@ -33,29 +33,30 @@ _TEXTS = ("account", "name", "owner", "resources", "time", "other_account", "mem
 
 
 def main(arguments: Arguments) -> int:
-    client = Client()
+    client, form = Client(), arguments.one_of("json", "csv")
     match arguments.words:
         case [] | ["prices"]:
             found = client.request("POST", "credits", {})
             if not found["enabled"]:
                 print(OFF, file=sys.stderr)
-            _show(
-                arguments, *((_PRICE, found["prices"]) if arguments.words else (_BALANCE, found["accounts"]))
-            )
+            _show(form, *((_PRICE, found["prices"]) if arguments.words else (_BALANCE, found["accounts"])))
         case ["statement", *account] if len(account) < 2:
             if (limit := arguments.integer("limit")) is not None and not 0 <= limit < 2**31:
                 raise UsageError("-limit needs a number of lines, or 0 for all.")
             lines = _statement(client, account[0] if account else None)
-            _show(arguments, _LINE, [*islice(lines, 100 if limit is None else limit or None)][::-1])
+            _show(form, _LINE, [*islice(lines, 100 if limit is None else limit or None)][::-1])
         case ["grant", account, amount]:
             if not re.fullmatch(r"[-+]?([0-9]{1,9}(\.[0-9]{0,6})?|\.[0-9]{1,6})", amount):
                 raise UsageError(f"{amount!r} is not an amount such as 500 or -2.5, of under 1000000000.")
             grant = {"account": account, "amount": float(amount), "memo": arguments.get("memo") or ""}
             balance = client.request("POST", "credits/grant", grant | {"key": protocol.new_key()})
-            _show(arguments, _BALANCE, [balance])
+            _show(form, _BALANCE, [balance])
         case ["audit"]:
             faults = client.request("GET", "credits/audit")["discrepancies"]
-            print("\n".join(map(printable, faults)) or "The ledger balances.")
+            if form:
+                _show(form, ["discrepancy"], [{"discrepancy": fault} for fault in faults])
+            else:
+                print("\n".join(map(printable, faults)) or "The ledger balances.")
             return 1 if faults else 0
         case _:
             raise UsageError(f"write `gw credits {USAGE.synopsis}`.")
@@ -69,11 +70,11 @@ def _statement(client: Client, account: str | None) -> Iterator[Json]:
         query["before"] = lines[-1]["id"]
 
 
-def _show(arguments: Arguments, fields: Sequence[str], found: list[Json]) -> None:
+def _show(form: str, fields: Sequence[str], found: list[Json]) -> None:
     rows = [[_plain(field, entry[field]) for field in fields] for entry in found]
-    if "json" in arguments:
+    if form == "json":
         print(json.dumps(found, indent=2))
-    elif "csv" in arguments:
+    elif form == "csv":
         exports.write_csv(sys.stdout, fields, rows)
     else:
         columns = [Column(f.upper()) if f in _TEXTS else Column(f.upper(), len(f), True) for f in fields]

@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.dagman import parser
 from gateway.dagman.graph import Kind, Node
 from gateway.dagman.progress import Run, State
@@ -19,15 +20,16 @@ if TYPE_CHECKING:
     from gateway.dagman.status import Standing
 
 MOST_SHOWN, BAR_WIDTH = 20, 30
+LONGEST_START = 30  # Seconds.
 USAGE = Usage(
     "Check, follow, draw, halt or resume a workflow",
     "check|status|draw|halt|resume [FLAGS] DAG-FILE | JOB",
     [
-        Flag("json", "check, status: answer in JSON"),
-        Flag("strict", "check: fail if there are warnings, such as for missing files"),
-        Flag("usedagdir", "check, draw: read each DAG in the folder of its file"),
-        Flag("output FILE", "draw: write to FILE; SVG if it ends in .svg, else Graphviz's language"),
-        Flag("all", "status, draw: leave nothing out, and group nothing"),
+        Flag.of("check status", "json", "answer in JSON"),
+        Flag.of("check", "strict", "fail if there are warnings, such as for missing files"),
+        Flag.of("check draw", "usedagdir", "read each DAG in the folder of its file"),
+        Flag.of("draw", "output FILE", "write to FILE; SVG if it ends in .svg, else Graphviz's language"),
+        Flag.of("status draw", "all", "leave nothing out, and group nothing"),
     ],
     ["gw dag check diamond.dag", "gw dag status diamond.dag", "gw dag draw diamond.dag -output diamond.svg"],
 )
@@ -65,8 +67,7 @@ def _check(files: list[str], arguments: Arguments) -> int:
     if "json" in arguments:
         print(json.dumps({"nodes": nodes, "edges": edges, "warnings": warnings}))
     else:
-        for warning in _some(warnings, MOST_SHOWN):
-            print(f"WARNING: {warning}", file=sys.stderr)
+        warn(*_some(warnings, MOST_SHOWN))
         print(f"{', '.join(files)}: {nodes:,} nodes, {edges:,} edges, no cycle.")
     return int("strict" in arguments and bool(warnings))
 
@@ -121,11 +122,10 @@ def _resume(files: list[str], arguments: Arguments) -> int:
 def _status(files: list[str], arguments: Arguments) -> int:
     from gateway.dagman.status import Standing
 
+    _await_start(files[0])
+    _await_start(files[0])
     standing = Standing(files[0])
-    engine, most = (
-        standing.engine,
-        None if {"all", "json"} & {f.name for f in arguments.flags} else MOST_SHOWN,
-    )
+    engine, most = standing.engine, None if "all" in arguments or "json" in arguments else MOST_SHOWN
     failed = [(node, run) for node, run in engine.runs.items() if run.state is State.FAILED]
     report = {
         "file": files[0],
@@ -141,6 +141,26 @@ def _status(files: list[str], arguments: Arguments) -> int:
     }
     print(json.dumps(report) if "json" in arguments else "\n".join(_status_lines(report, most)))
     return 0
+
+
+def _await_start(file: str) -> None:
+    """Just after a submission there is no journal yet, or only that of an earlier run."""
+    from gateway.client import Client, Status
+    from gateway.dagman import journal, launch
+
+    def written(suffix: str) -> int:
+        return os.stat(path).st_mtime_ns if os.path.exists(path := f"{file}.{suffix}") else 0
+
+    if written("condor.sub") <= written(journal.SUFFIX) or not (cluster := launch.queued_as(Client(), file)):
+        return
+    deadline = time.monotonic() + LONGEST_START
+    while not (record := journal.read(f"{file}.{journal.SUFFIX}")) or str(record.job) != cluster:
+        status = Client().job(f"{cluster}.0")["JobStatus"]
+        if status in (Status.COMPLETED, Status.REMOVED):
+            return
+        if status == Status.HELD or time.monotonic() > deadline:
+            raise GatewayError(f"{file} is queued, and has not started. See `gw why {cluster}`.")
+        time.sleep(0.1)
 
 
 def _overall(standing: "Standing") -> str:

@@ -24,7 +24,7 @@ USAGE = Usage(
     "Check each link to a site, and say how to mend the first that fails",
     "[FLAGS] [SITE | RESOURCE]",
     [
-        Flag("wait SECONDS", "How long the test job may take; by default 120"),
+        Flag("wait|timeout TIME", "How long the test job may take; by default, 2m"),
         Flag("no-job", "Run no test job"),
     ],
     ["gw doctor", "gw doctor big", "gw doctor 'batch slurm me@login.example.org'"],
@@ -34,18 +34,18 @@ PAUSE = 0.2
 
 def main(arguments: Arguments) -> int:
     config = settings.load()
-    patience = arguments.integer("wait") or 120
+    patience = arguments.seconds("wait", 120, least=1)
     lanes = [f"site {name}" for name in sites.names(config)] or ["batch fork"]
     if arguments.words:
         lanes = [sites.lane_of(config, " ".join(arguments.words), sites.BATCH_TYPES)]
     return max([_examine(config, lane, 0 if "no-job" in arguments else patience) for lane in lanes])
 
 
-def _examine(config: Config, lane: str, patience: int) -> int:
-    from gateway.gahp.adapter import Target
+def _examine(config: Config, lane: str, patience: float) -> int:
     from gateway.gahp.host import adapter_for
+    from gateway.gahp.targets import target_at
 
-    target = Target.at(lane, sites.options(config, lane))
+    target = target_at(lane, sites.options(config, lane))
     print(printable(lane if target.resource == lane else f"{lane} ({target.resource})"))
     if target.grid_type not in sites.BATCH_TYPES:
         print("  not checked: it is neither a batch system nor a plain machine")
@@ -62,7 +62,7 @@ def _examine(config: Config, lane: str, patience: int) -> int:
     return 0
 
 
-def _test_job(lane: str, patience: int) -> Iterator["Check"]:
+def _test_job(lane: str, patience: float) -> Iterator["Check"]:
     """Its input goes to a node and comes back, so the node must share our folder there."""
     from gateway.cli.run import scratch_folder
     from gateway.gahp.adapter import Check

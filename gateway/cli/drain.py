@@ -1,6 +1,6 @@
 """gw drain"""
 
-from gateway.cli.common.pool_actions import ALL_MACHINES, MACHINES, act_on_machines, chosen
+from gateway.cli.common.pool_actions import MACHINE_FLAGS, MACHINES, act_on_machines
 from gateway.cli.options import Arguments, Flag, Usage
 
 USAGE = Usage(
@@ -14,15 +14,16 @@ USAGE = Usage(
         Flag("resume-on-completion", "Take jobs again once empty"),
         Flag("exit-on-completion", "Stop the worker once empty"),
         Flag("cancel", "Take jobs again now"),
-        ALL_MACHINES,
+        *MACHINE_FLAGS,
     ],
     ["gw drain -reason 'new disk' node7", "gw drain -cancel node7"],
 )
 
 
 def main(arguments: Arguments) -> int:
-    then = chosen(arguments, ("resume-on-completion", "exit-on-completion", "cancel"), "").partition("-")[0]
+    then = arguments.one_of("resume-on-completion", "exit-on-completion", "cancel").partition("-")[0]
     if then == "cancel":
+        arguments.one_of("cancel", "graceful", "quick", "fast", "reason")
         return act_on_machines(arguments, "resume", "takes jobs again")
-    how, reason = chosen(arguments, ("graceful", "quick", "fast"), "graceful"), arguments.get("reason") or ""
+    how, reason = arguments.one_of("graceful", "quick", "fast") or "graceful", arguments.get("reason") or ""
     return act_on_machines(arguments, "drain", "is draining", how=how, then=then, reason=reason)

@@ -1,14 +1,13 @@
 """gw glidein"""
 
+import ipaddress
 import os
 import re
 import shlex
 from typing import Any
 
 from gateway.cli import factory
-from gateway.cli.common.selecting import warn
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
-from gateway.cli.token import UNITS
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.client import Client
 from gateway.config import settings, sites
 from gateway.config.home import home, is_shared
@@ -46,7 +45,7 @@ USAGE = Usage(
         "gw glidein -stop big",
     ],
 )
-LOOPBACK = "127.0.0.1"
+LOOPBACK, EVERYWHERE, FORK = "127.0.0.1", "*", "batch fork"
 LARGEST_SCRIPT = 50_000
 
 
@@ -79,10 +78,14 @@ def main(arguments: Arguments) -> int:
     for warning in warnings:
         warn(warning)
     os.makedirs(folder, exist_ok=True)
-    on_loopback = entry.relay or (host and trust.address(host)[0] == LOOPBACK)
-    port = _open_port(client, to_others=not on_loopback)
-    if host and not re.search(r":\d+/?$", host):
-        entry = msgspec.structs.replace(entry, url=trust.url(trust.address(host)[0], port))
+    if host:
+        name, port = trust.address(host)
+        named_port = port if re.search(r":\d+/?$", host) else 0
+        port = _open_port(client, name if _is_loopback(name) else EVERYWHERE, named_port)
+        entry = msgspec.structs.replace(entry, url=trust.url(name, named_port or port))
+    else:
+        from_here = entry.relay or sites.options(config, lane).get(sites.RESOURCE, lane).lower() == FORK
+        _open_port(client, LOOPBACK if from_here else EVERYWHERE, 0)
     client.request("PUT", "factory/glidein", msgspec.to_builtins(entry))
     print(
         f"Keeping up to {entry.max_pilots} pilots at {site} while you have idle jobs, each with {entry.cpus} "
@@ -114,7 +117,8 @@ def _fields(arguments: Arguments) -> dict[str, Any]:
     fields: dict[str, Any] = dict.fromkeys(("max_pilots", "max_running", "max_idle"), most)
     fields |= {"rate": most and max(most, 60), "start": arguments.get("start")}
     fields |= {name: arguments.integer(name) for name in ("cpus", "memory", "gpus")}
-    fields |= {"runtime": _seconds(arguments, "time"), "idle_time": _seconds(arguments, "idle")}
+    fields |= {"runtime": round(arguments.seconds("time", 0, least=1)) or None}
+    fields |= {"idle_time": round(arguments.seconds("idle", 0, least=1)) or None}
     fields |= {"attributes": attributes("\n".join(arguments.all("attribute")))}
     fields |= {"validate": [read_text(path, LARGEST_SCRIPT) for path in arguments.all("validate")]}
     if budget := arguments.get("budget"):
@@ -124,27 +128,27 @@ def _fields(arguments: Arguments) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _seconds(arguments: Arguments, flag: str) -> int | None:
-    if (text := arguments.get(flag)) is None:
-        return None
-    if not (span := re.fullmatch(r"([1-9][0-9]{0,8}) ?([smhd]?)", text.lower().strip())):
-        raise UsageError(f"write -{flag} as 600, 90m, 12h or 2d.")
-    return int(span[1]) * UNITS[span[2]]
-
-
 def _log_folder() -> str:
     return (
         os.path.expanduser("~/.grid-gateway/pilots") if is_shared(home()) else os.path.join(home(), "pilots")
     )
 
 
-def _open_port(client: Client, to_others: bool) -> int:
-    """A relay needs a port only on loopback. One that was opened for a relay is widened for other pilots."""
-    url = client.request("GET", "listener")["url"]
-    if not url:
-        url = client.request("PUT", "listener", {"address": "" if to_others else f"{LOOPBACK}:0"})["url"]
-    host, port = trust.address(url)
-    chosen = client.request("POST", "config/values", {"names": ["TLS_LISTEN"]})["values"][0]
-    if to_others and host == LOOPBACK and not chosen:
-        client.request("PUT", "listener", {"address": str(port)})
+def _open_port(client: Client, interface: str, port: int) -> int:
+    """Returns the port, which stays if one is open. One that we opened on loopback is widened if need be."""
+    if url := client.request("GET", "listener")["url"]:
+        host, port = trust.address(url)
+        configured = client.request("POST", "config/values", {"names": ["TLS_LISTEN"]})["values"][0]
+        if configured or interface != EVERYWHERE or not _is_loopback(host):
+            return port
+    _, port = trust.address(client.request("PUT", "listener", {"address": trust.url(interface, port)})["url"])
+    if interface == EVERYWHERE:
+        print(f"The gateway now takes TLS connections at port {port}, on all interfaces.")
     return port
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

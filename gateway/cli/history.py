@@ -6,9 +6,7 @@ from gateway.cli.common.selecting import (
     FOREIGN_FLAGS,
     Selection,
     any_of,
-    check_foreign_flags,
     select,
-    warn,
 )
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.cli.output import job_tables, listing
@@ -33,8 +31,12 @@ USAGE = Usage(
         WIDE,
         Flag("file FILE", "List the ads in a file, such as one of HTCondor's history files"),
         Flag("stream-results", "Accepted: results are always printed as they arrive"),
-        Flag("scanlimit NUMBER", "Ignored: use -limit or -since"),
+        Flag.ignored("scanlimit NUMBER", "use -limit or -since"),
         *FOREIGN_FLAGS,
+        job_tables.PRINT_FORMAT,
+        sources.USERLOG,
+        Flag("schedd|local", "The gateway's own history; the default"),
+        Flag.refused("epochs|transfer-history|startd|daemon", "`gw why JOB` tells of each of a job's runs"),
     ],
     [
         "gw history -limit 10",
@@ -46,15 +48,14 @@ VIEWS = {"grid": job_tables.VIEWS["grid"], "hold": job_tables.ONCE_HELD}
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
-    if "scanlimit" in arguments:
-        warn("-scanlimit is ignored: use -limit or -since.")
-    views = [view for name, view in VIEWS.items() if name in arguments]
+    views = job_tables.chosen(arguments, VIEWS)
     selection = select(arguments.words, arguments.all("constraint")).where(*(v.constraint for v in views))
     source = _source(arguments, selection)
     if not listing.print_chosen_form(arguments, source, empty_json="[\n]\n"):
-        layout = views[-1].layout if views else job_tables.HISTORY
-        job_tables.print_jobs(layout, job_tables.jobs(source, layout), line_width(arguments))
+        table = views[-1] if views else job_tables.HISTORY
+        if not table.layout:
+            raise UsageError("this print format has no columns, and the history has no totals.")
+        job_tables.print_jobs(table, job_tables.jobs(source, table), line_width(arguments))
     return 0
 
 
@@ -65,8 +66,11 @@ def _source(arguments: Arguments, selection: Selection) -> sources.Source:
         raise UsageError("-forwards cannot be combined with -since or -completedsince.")
     if path := arguments.get("file"):
         ads = sources.read_ads(path)
-        return sources.sifted(sources.until(stop, ads if forwards else reversed(ads)), selection, limit)
-    return sources.History(Client(), selection, limit, forwards, stop)
+    elif path := arguments.get("userlog"):
+        ads = sources.logged(Client(), path)
+    else:
+        return sources.History(Client(), selection, limit, forwards, stop)
+    return sources.sifted(sources.until(stop, ads if forwards else reversed(ads)), selection, limit)
 
 
 def _stop(arguments: Arguments) -> str:

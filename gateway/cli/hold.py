@@ -15,7 +15,7 @@ USAGE = Usage(
 HOLD = Action(
     "hold",
     "held",
-    (Status.IDLE, Status.RUNNING),
+    (Status.IDLE, Status.RUNNING, Status.SUSPENDED),
     (Status.HELD,),
     lambda status: (
         "already held" if status == Status.HELD else f"cannot be held: it is {status.name.lower()}"

@@ -1,8 +1,8 @@
 """gw list-match"""
 
+from gateway.cli.common.sources import first_jobs
 from gateway.cli.options import Arguments, Usage, UsageError
 from gateway.cli.output.table import Column, Row, print_table
-from gateway.cli.routes import first_jobs
 from gateway.client import Client, GatewayError
 from gateway.jobs.ids import parse_id
 

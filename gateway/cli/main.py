@@ -16,7 +16,18 @@ COMMANDS = {
     "Sites": ["site", "login", "doctor"],
     "Workflows": ["submit-dag", "dag"],
     "Change them": ["hold", "release", "rm", "qedit", "prio"],
-    "The pool": ["pool", "worker", "vacate", "suspend", "continue", "checkpoint", "drain", "off", "on"],
+    "The pool": [
+        "pool",
+        "worker",
+        "vacate",
+        "vacate-job",
+        "suspend",
+        "continue",
+        "checkpoint",
+        "drain",
+        "off",
+        "on",
+    ],
     "On demand, and from inside a job": ["cod", "chirp"],
     "Pilots": ["glidein", "factory"],
     "Matchmaking": ["status", "userprio", "reserve", "advertise"],
@@ -56,9 +67,9 @@ def usage_of(name: str) -> Usage:
     usage: Usage = load(name).USAGE
     if name in THIS_HOST_ONLY:
         return usage
-    own = {spelled for flag in usage.flags for spelled in flag.names}  # A command's own meaning wins.
-    names = "|".join(spelled for spelled in REMOTE.names if spelled not in own)
-    return usage._replace(flags=[*usage.flags, Flag(" ".join([names, *REMOTE.values]), REMOTE.help)])
+    if any({"name", "n"} & {*flag.names} for flag in usage.flags):  # Its own meaning wins.
+        return usage._replace(flags=[*usage.flags, REMOTE._replace(spec="remote HOST[:PORT]")])
+    return usage._replace(flags=[*usage.flags, REMOTE])
 
 
 def usages() -> dict[str, Usage]:
@@ -68,7 +79,7 @@ def usages() -> dict[str, Usage]:
 def overview() -> str:
     lines, known = ["Usage: gw COMMAND [ARGUMENTS]"], usages()
     for title, names in COMMANDS.items():
-        lines += ["", title, *(f"  {name:<12}{known[name].summary}" for name in names)]
+        lines += ["", title, *(f"  {name:<15}{known[name].summary}" for name in names)]
     return "\n".join([*lines, "", "`gw help COMMAND` gives a command's flags and examples."])
 
 

@@ -1,6 +1,6 @@
 """gw off"""
 
-from gateway.cli.common.pool_actions import ALL_MACHINES, MACHINES, act_on_machines, chosen
+from gateway.cli.common.pool_actions import MACHINE_FLAGS, MACHINES, act_on_machines
 from gateway.cli.options import Arguments, Flag, Usage
 
 USAGE = Usage(
@@ -11,14 +11,14 @@ USAGE = Usage(
         Flag("peaceful", "Let them finish"),
         Flag("fast", "Kill them now"),
         Flag("startd", "The only daemon that can be meant"),
-        ALL_MACHINES,
+        *MACHINE_FLAGS,
     ],
     ["gw off", "gw off -peaceful node7"],
 )
 
 
 def main(arguments: Arguments) -> int:
-    how = chosen(arguments, ("graceful", "peaceful", "fast"), "graceful")
+    how = arguments.one_of("graceful", "peaceful", "fast") or "graceful"
     return act_on_machines(
         arguments, "drain", "takes no more jobs", how=how, reason="it was switched off by `gw off`"
     )

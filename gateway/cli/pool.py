@@ -13,7 +13,7 @@ USAGE = Usage(
     "invite [FLAGS]",
     [
         Flag("host NAME", "The name or address by which the machine reaches this host"),
-        Flag("lifetime TIME", "How long the token lasts: seconds, or with m, h, d or y; by default, 1y"),
+        Flag("lifetime TIME", "How long the token lasts; by default, 1y"),
         Flag("owner USER", "The machine runs only these users' jobs"),
         Flag("label TEXT", "A reminder, for `gw token list`"),
         Flag("single-use", "The token works for one worker, until that machine reboots"),
@@ -26,7 +26,7 @@ def main(arguments: Arguments) -> int:
     if arguments.words != ["invite"]:
         raise UsageError("write `gw pool invite`. `gw status` shows the pool.")
     client = Client()
-    wanted = token.wanted(arguments, lifetime="1y") | {"scopes": ["worker"]}
+    wanted = token.wanted(arguments, days=365) | {"scopes": ["worker"]}
     url = client.request("GET", "listener")["url"] or client.request("PUT", "listener", {})["url"]
     if host := arguments.get("host"):
         url = trust.url(host.strip("[]"), trust.address(url)[1])

@@ -1,6 +1,6 @@
 """gw prio"""
 
-from gateway.cli.common.selecting import FOREIGN_FLAGS, check_foreign_flags, own_by_default, select
+from gateway.cli.common.selecting import FOREIGN_FLAGS, own_by_default, select
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.client import Client, GatewayError
 
@@ -15,7 +15,6 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
     steps = [word for word in arguments.words if word[:1] in "+-" and word[1:].isdecimal()]
     words = [word for word in arguments.words if word not in steps]
     absolute = arguments.integer("priority")

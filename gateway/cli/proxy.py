@@ -19,22 +19,22 @@ USAGE = Usage(
     "init [FLAGS] | info [FLAGS] | refresh [FLAGS] (CLUSTER | CLUSTER.PROC)...",
     [
         Flag("file|out FILE", "The proxy; by default $X509_USER_PROXY, or /tmp/x509up_uUID"),
-        Flag("valid H:M", "init: how long it lasts (12:00). info: exit 1 unless it lasts this long"),
-        Flag("hours HOURS", "The same in whole hours"),
-        Flag("cert FILE", "init: your certificate, PEM or PKCS #12; by default ~/.globus/usercert.pem"),
-        Flag("key FILE", "init: its key; by default ~/.globus/userkey.pem"),
-        Flag("pwstdin", "init: read the passphrase from standard input"),
-        Flag("timeleft", "info: print only the seconds left"),
-        Flag("identity", "info: print only whom it stands for"),
-        Flag("exists", "info: print nothing; the exit status tells"),
-        Flag("token FILE", "refresh: send this as the jobs' scitokens_file, in place of the proxy"),
+        Flag.of("init info", "valid H:M", "how long it is to last (12:00), or must last for exit code 0"),
+        Flag.of("init info", "hours HOURS", "the same in whole hours"),
+        Flag.of("init", "cert FILE", "your certificate, PEM or PKCS #12; by default ~/.globus/usercert.pem"),
+        Flag.of("init", "key FILE", "its key; by default ~/.globus/userkey.pem"),
+        Flag.of("init", "pwstdin", "read the passphrase from standard input"),
+        Flag.of("info", "timeleft", "print only the seconds left"),
+        Flag.of("info", "identity", "print only whom it stands for"),
+        Flag.of("info", "exists", "print nothing; the exit status tells"),
+        Flag.of("refresh", "token FILE", "send this as the jobs' scitokens_file, in place of the proxy"),
     ],
     ["gw proxy init -valid 24:00", "gw proxy info", "gw proxy refresh -remote ce.example.org 12"],
 )
 
 
 def main(arguments: Arguments) -> int:
-    from gateway.client.remote import default_proxy
+    from gateway.client.credentials import default_proxy
 
     path = arguments.get("file") or default_proxy()
     match arguments.words:

@@ -3,21 +3,20 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from gateway.cli.common import sources
 from gateway.cli.common.selecting import (
     CONSTRAINT,
     FOREIGN_FLAGS,
     Selection,
-    check_foreign_flags,
     own_by_default,
     select,
 )
 from gateway.cli.common.sources import Listed, Queue
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.cli.output import batches, job_tables, listing
-from gateway.cli.output.job_tables import CLOCKS, VIEWS, Cell, Job
+from gateway.cli.output.job_tables import CLOCKS, VIEWS, Job, Table
 from gateway.cli.output.table import WIDE, line_width, printable
 from gateway.client import Client, GatewayError
 
@@ -49,6 +48,12 @@ USAGE = Usage(
         Flag("jobads FILE", "List the ads in a file, such as -long or -json writes, and not the queue"),
         Flag("stream-results", "Accepted: results are always printed as they arrive"),
         *FOREIGN_FLAGS,
+        Flag("hold-codes", "One line for each owner and cause of a hold, with how many jobs it has"),
+        job_tables.PRINT_FORMAT,
+        sources.USERLOG,
+        Flag.ignored("expert", "error messages have one form"),
+        Flag.refused("unmatchable", "`gw q -idle -analyze` says what each job waits for"),
+        Flag.refused("io|goodput|factory|autocluster|jobset", "choose the attributes with -af"),
     ],
     [
         "gw q",
@@ -60,24 +65,26 @@ USAGE = Usage(
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
-    source = _source(arguments)
+    tables = job_tables.chosen(arguments, VIEWS)
+    source = _source(arguments, tables)
     if "analyze" in arguments:
         _analyze(source)
     elif not listing.print_chosen_form(arguments, source):
-        _report(arguments, source)
+        _report(arguments, source, tables[-1] if tables else None)
     return 0
 
 
-def _source(arguments: Arguments) -> Queue | Listed:
+def _source(arguments: Arguments, tables: list[Table]) -> Queue | Listed:
     words = [*arguments.words, *arguments.all("submitter")]
     selection = select(words, arguments.all("constraint"))
-    selection = selection.where(*(view.constraint for name, view in VIEWS.items() if name in arguments))
+    selection = selection.where(*(table.constraint for table in tables))
     if "dag" in arguments:
         selection = selection.with_nodes()
     if path := arguments.get("jobads"):
         return sources.sifted(sources.read_ads(path), selection, listing.limit(arguments))
     client = Client()
+    if path := arguments.get("userlog"):
+        return sources.sifted(sources.logged(client, path), selection, listing.limit(arguments))
     if not words and "allusers" not in arguments:
         selection = own_by_default(client, selection)
     return Queue(client, selection, listing.limit(arguments))
@@ -88,7 +95,7 @@ def _analyze(source: Queue | Listed) -> None:
     from gateway.why.match_report import clause_table
 
     if not isinstance(source, Queue):
-        raise UsageError("-analyze asks the gateway, so it cannot be used with -jobads.")
+        raise UsageError("-analyze asks the gateway, so it cannot be used with -jobads or -userlog.")
     ids = [f"{cluster}.{proc}" for cluster, proc in source.values(listing.JOB_ID)]
     if source.selection.ids and not ids:
         raise GatewayError("no such job is in the queue. `gw why JOB` also explains one that has left it.")
@@ -97,13 +104,13 @@ def _analyze(source: Queue | Listed) -> None:
         print(*map(printable, clause_table(source.client, source.client.job(id))), "", sep="\n")
 
 
-def _report(arguments: Arguments, source: Queue | Listed) -> None:
+def _report(arguments: Arguments, source: Queue | Listed, view: Table | None) -> None:
     width = line_width(arguments)
-    view = next((VIEWS[name] for name in reversed(VIEWS) if name in arguments), None)
     by_job = view or any(name in arguments for name in ("nobatch", "dag", "currentrun", *CLOCKS))
-    if "totals" in arguments:
+    if "totals" in arguments or (view and not view.layout):
         summary = _summary(source, clusters=False)
-        _print_title(arguments, source)
+        if not view or view.title:
+            _print_title(arguments, source)
         _print_totals(summary.selected, summary.everybody)
     elif "batch" in arguments or not by_job:
         summary = _summary(source, clusters=True)
@@ -112,9 +119,9 @@ def _report(arguments: Arguments, source: Queue | Listed) -> None:
         print()
         _print_totals(summary.selected, summary.everybody)
     else:
-        layout = view.layout if view else job_tables.DAG if "dag" in arguments else job_tables.STANDARD
-        shown = _print_jobs(arguments, source, layout, width)
-        if not view or view.totals:
+        table = view or (job_tables.DAG if "dag" in arguments else job_tables.STANDARD)
+        shown = _print_jobs(arguments, source, table, width)
+        if table.totals:
             print()
             whole = batches.ask(source.client, Selection(), False) if isinstance(source, Queue) else None
             _print_totals(shown, whole.everybody if whole else None)
@@ -131,10 +138,10 @@ def _summary(source: Queue | Listed, clusters: bool) -> batches.Summary:
 
 
 def _print_jobs(
-    arguments: Arguments, source: Queue | Listed, layout: Sequence[Cell], width: int | None
+    arguments: Arguments, source: Queue | Listed, table: Table, width: int | None
 ) -> Counter[int]:
     clock = next((cell for name, cell in CLOCKS.items() if name in arguments), job_tables.RUN_TIME)
-    layout = [clock if cell is job_tables.RUN_TIME else cell for cell in layout]
+    layout = [clock if cell is job_tables.RUN_TIME else cell for cell in table.layout]
     shown: Counter[int] = Counter()
 
     def counted(jobs: Iterable[Job]) -> Iterator[Job]:
@@ -142,11 +149,15 @@ def _print_jobs(
             shown[job.get("JobStatus", 0)] += 1
             yield job
 
-    jobs = job_tables.jobs(source, layout)
-    _print_title(arguments, source)
-    job_tables.print_jobs(
-        layout, counted(job_tables.under_their_dags(jobs) if "dag" in arguments else jobs), width
-    )
+    table = table._replace(layout=layout)
+    jobs = job_tables.jobs(source, table)
+    if "hold-codes" in arguments:
+        jobs = job_tables.one_for_each_hold_code(jobs)
+    elif "dag" in arguments:
+        jobs = job_tables.under_their_dags(jobs)
+    if table.title:
+        _print_title(arguments, source)
+    job_tables.print_jobs(table, counted(jobs), width)
     return shown
 
 
@@ -156,7 +167,9 @@ def _print_title(arguments: Arguments, source: Queue | Listed) -> None:
         host, place = (far.host, far.url) if far else (os.uname().nodename, source.client.home)
         origin = f"Schedd: {host} : <{place}>"
     else:
-        origin = f"Jobads: {arguments.get('jobads')}"
+        origin = (
+            f"Jobads: {path}" if (path := arguments.get("jobads")) else f"Userlog: {arguments.get('userlog')}"
+        )
     print(f"\n\n-- {printable(origin)} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
 
 

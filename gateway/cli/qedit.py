@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from gateway.classad import ClassAd, ParseError, is_attribute_name, parse_old
-from gateway.cli.common.selecting import CONSTRAINT, FOREIGN_FLAGS, check_foreign_flags, is_id, select
+from gateway.cli.common.selecting import CONSTRAINT, FOREIGN_FLAGS, is_id, select
 from gateway.cli.common.sources import read_ads
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.client import Client, GatewayError
+from gateway.submit import kinds
+from gateway.submit.commands import COMMANDS
 
 USAGE = Usage(
     "Set attributes of jobs in the queue",
@@ -26,10 +28,10 @@ USAGE = Usage(
         "gw qedit -constraint 'JobStatus == 5' RequestMemory=8192 RequestCpus=2",
     ],
 )
+QUOTING = "A string needs quotes that the shell leaves in place, as in '\"text\"'."
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
     words = [*arguments.all("jobids"), *arguments.words]
     names = list(takewhile(is_id, words))
     if not names and "constraint" not in arguments and "owner" not in arguments:
@@ -45,8 +47,8 @@ def main(arguments: Arguments) -> int:
         try:
             edits[name] = parse_old(text)
         except ParseError as problem:
-            hint = "A string needs quotes that the shell leaves in place, as in '\"text\"'."
-            raise UsageError(f"Update aborted, illegal value for {name}: {problem}. {hint}") from None
+            raise UsageError(f"Update aborted, illegal value for {name}: {problem}. {QUOTING}") from None
+        warn(*_slips(name, text))
     if not edits:
         raise UsageError("name an attribute and its value, as in `gw qedit 12.0 RequestMemory 4096`.")
     client, dry_run = Client(), "dry-run" in arguments
@@ -59,6 +61,16 @@ def main(arguments: Arguments) -> int:
     for name in edits:
         print(f'{"Can " * dry_run}Set attribute "{name}" for {jobs} matching jobs.')
     return 0
+
+
+def _slips(name: str, text: str) -> Iterator[str]:
+    """Edits that are legal, but are written as in a submit file and so would have no effect."""
+    meant = next((each for each in COMMANDS.values() if each.attribute.lower() == name.lower()), None)
+    if not meant and (command := COMMANDS.get(name.lower())) and command.attribute:
+        yield f"{name} is a submit command. The attribute that it sets is {command.attribute}."
+    takes_text = meant and meant.kind in (kinds.text, kinds.path, kinds.files, kinds.unquoted)
+    if takes_text and '"' not in text and text.strip().lower() != "undefined":
+        yield f"{name} takes a string, and {text.strip()} is read as an expression. {QUOTING}"
 
 
 def _assignments(words: list[str]) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,6 @@
 """gw reconfig"""
 
-import sys
-
-from gateway.cli.options import Arguments, Usage, UsageError
+from gateway.cli.options import Arguments, Usage, UsageError, warn
 from gateway.client import Client, GatewayError, Unavailable
 
 USAGE = Usage("Apply the configuration files to the running gateway", "")
@@ -17,6 +15,6 @@ def main(arguments: Arguments) -> int:
         raise
     except GatewayError as error:
         raise GatewayError(f"{error}\nThe old settings stay in force.") from None
-    sys.stderr.writelines(f"WARNING: {warning}\n" for warning in warnings)
+    warn(*warnings)
     print("The gateway has read its configuration again.")
     return 0

@@ -17,7 +17,7 @@ RELEASE = Action(
     "released",
     (Status.HELD,),
     (Status.IDLE, Status.RUNNING, Status.COMPLETED),
-    lambda status: "not held to be released",
+    lambda status: "has reached SYSTEM_MAX_RELEASES" if status == Status.HELD else "not held to be released",
 )
 
 

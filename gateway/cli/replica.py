@@ -11,7 +11,7 @@ USAGE = Usage(
     "[FLAGS] add NAME PATH | list [NAME]... | remove NAME",
     [
         Flag("site NAME", "The site that has the copy. Without it, `add` means the gateway's host"),
-        Flag("size BYTES", "For a file on the gateway's host that this command cannot see"),
+        Flag.of("add", "size BYTES", "for a file on the gateway's host that this command cannot see"),
     ],
     ["gw replica add run7.dat data/run7.dat", "gw replica add -site hpc run7.dat /scratch/run7.dat"],
 )

@@ -1,33 +1,50 @@
 """gw reserve"""
 
 import json
-import re
 import time
 from datetime import datetime
+from functools import partial
 
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, seconds_in
 from gateway.cli.output.table import Column, Row, print_table
 from gateway.client import Client, reservations
 from gateway.client.reservations import Part, Reservation
 from gateway.jobs.reservations import STORAGE
 from gateway.submit.kinds import quantity
 
+_wish = partial(Flag.of, "create modify")
 USAGE = Usage(
     "Reserve computing or scratch space ahead of time, on one resource or several at once",
     "[FLAGS] create NAME | list [NAME] | modify NAME | cancel NAME",
     [
-        Flag("duration TIME", "How long it lasts: seconds, or such as 90m, 2h or 1d"),
-        Flag("start WHEN", "The earliest start: now, +2h, 2031-05-17T14:00 or seconds since 1970"),
-        Flag("end WHEN", "The latest end"),
-        Flag("on RESOURCE", "pool (the default), a site, a grid_resource or any. Each -on begins a part"),
-        Flag("nodes COUNT", "For this part: how many nodes; by default 1"),
-        Flag("cpus COUNT", "Cores on each node; by default, the whole node"),
-        Flag("memory SIZE", "Memory on each node, in the pool; by default, in proportion to the cores"),
-        Flag("space SIZE", "Scratch space on each node, in place of cores"),
-        Flag("kind KIND", "computing or storage"),
-        Flag("requirements EXPR", "Which machines of the pool, or which sites with `-on any`, will do"),
-        Flag("rank EXPR", "Which of them are better"),
-        Flag("json", "Print the reservations as JSON"),
+        _wish("duration TIME", "how long it lasts"),
+        Flag.of(
+            "create modify",
+            "start WHEN",
+            "the earliest start: now, +2h, 2031-05-17T14:00 or seconds since 1970",
+        ),
+        _wish("end WHEN", "the latest end"),
+        Flag.of(
+            "create modify",
+            "on RESOURCE",
+            "pool (the default), a site, a grid_resource or any. Each -on begins a part",
+        ),
+        _wish("nodes COUNT", "how many nodes this part has; by default 1"),
+        _wish("cpus COUNT", "cores on each node; by default, the whole node"),
+        Flag.of(
+            "create modify",
+            "memory SIZE",
+            "memory on each node, in the pool; by default, in proportion to the cores",
+        ),
+        _wish("space SIZE", "scratch space on each node, in place of cores"),
+        _wish("kind KIND", "computing or storage"),
+        Flag.of(
+            "create modify",
+            "requirements EXPR",
+            "which machines of the pool, or which sites with `-on any`, will do",
+        ),
+        _wish("rank EXPR", "which of them are better"),
+        Flag.of("create list modify", "json", "print the reservations as JSON"),
     ],
     [
         "gw reserve create demo -start +1h -duration 30m -nodes 2 -cpus 4",
@@ -35,12 +52,11 @@ USAGE = Usage(
         "gw reserve modify demo -duration 1h",
     ],
 )
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def main(arguments: Arguments) -> int:
     client = Client()
-    duration = _seconds(text) if (text := arguments.get("duration")) else None
+    duration = round(arguments.seconds("duration", 0, least=1)) or None
     start, end = (_moment(text) if (text := arguments.get(name)) else None for name in ("start", "end"))
     match arguments.words:
         case ["create", name] if duration:
@@ -125,15 +141,10 @@ def _megabytes(text: str) -> int:
     raise UsageError(f"{text!r} is not a size. Write megabytes, or such as 100G.")
 
 
-def _seconds(text: str) -> int:
-    if not (found := re.fullmatch(r"(\d{1,10})([smhd]?)", text.strip().lower())):
-        raise UsageError(f"{text!r} is not a length of time. Write seconds, or such as 90m, 2h or 1d.")
-    return int(found[1]) * UNITS[found[2]]
-
-
 def _moment(text: str) -> int:
-    if text.lower() == "now" or text.startswith("+"):
-        return int(time.time()) + (_seconds(text[1:]) if text[0] == "+" else 0)
+    ahead = 0 if text.lower() == "now" else seconds_in(text[1:]) if text[0] == "+" else None
+    if ahead is not None:
+        return int(time.time() + ahead)
     try:
         return (
             int(text)

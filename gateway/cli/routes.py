@@ -1,21 +1,18 @@
 """gw routes"""
 
-from collections.abc import Iterator, Sequence
-
 from gateway.classad import ClassAd, unparse_old
-from gateway.cli.common.sources import read_ads
+from gateway.cli.common.sources import first_jobs, read_ads
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.cli.output.table import Column, Row, print_table, printable
 from gateway.client import Client
-from gateway.config import settings
 from gateway.jobs.copies import fresh_copy
 
 USAGE = Usage(
     "Show each route's load, or which route a job would take and what it would become",
     "[FLAGS] [test FILE]",
     [
-        Flag("ads", "FILE has job ads, as `gw q -long` writes them, and is not a submit file"),
-        Flag("long|l", "Show the whole routed job, and not only what the route changes"),
+        Flag.of("test", "ads", "fILE has job ads, as `gw q -long` writes them, and is not a submit file"),
+        Flag.of("test", "long|l", "show the whole routed job, and not only what the route changes"),
     ],
     ["gw routes", "gw routes test job.sub"],
 )
@@ -32,19 +29,6 @@ def main(arguments: Arguments) -> int:
             jobs = read_ads(path) if "ads" in arguments else first_jobs(path)
             return max([_test(Client(), job, "long" in arguments) for job in jobs], default=1)
     raise UsageError("write `gw routes`, or `gw routes test FILE`.")
-
-
-def first_jobs(path: str, appends: Sequence[str] = ()) -> Iterator[ClassAd]:
-    """Of each cluster that a submit file or a JDL file would make."""
-    from gateway import jdl
-    from gateway.submit.description import Description
-
-    if path.lower().endswith(".jdl") and jdl.is_jdl(path):
-        description, _ = jdl.describe(path, appends)
-    else:
-        description = Description.from_file(path, appends=appends)
-    for cluster in description.clusters(settings.load("SUBMIT"), lambda: 1):
-        yield ClassAd.from_wire(next(cluster.jobs), cluster.ad).flattened()
 
 
 def _list(client: Client) -> int:

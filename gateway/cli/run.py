@@ -14,8 +14,7 @@ from gateway.classad import ClassAd, unparse
 from gateway.cli import attach
 from gateway.cli.attach import CACHE, NOT_RUN, NOT_STARTED
 from gateway.cli.common import visiting
-from gateway.cli.common.selecting import warn
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, seconds_in, warn
 from gateway.cli.output.table import printable
 from gateway.client import Client, GatewayError, JobEvent, JobId
 from gateway.client.streams import INTERACTIVE
@@ -33,7 +32,7 @@ USAGE = Usage(
         Flag("cpus NUMBER", "request_cpus"),
         Flag("memory SIZE", "request_memory"),
         Flag("gpus NUMBER", "request_gpus"),
-        Flag("time SECONDS", "batch_runtime"),
+        Flag("time TIME", "batch_runtime"),
         Flag("queue NAME", "batch_queue"),
         Flag("interactive", "Pass standard input on, and outlive this command; the default at a terminal"),
         Flag("append LINE", "Any other submit command, as 'name = value'"),
@@ -114,8 +113,7 @@ def _submit(
     if (client.remote or afar) and description["getenv"] == ENVIRONMENT:
         del description["getenv"]  # It describes this host, and may hold our token.
     submission = client.submit(description | more, spool=bool(client.remote))
-    for warning in submission.warnings:
-        warn(warning)
+    warn(*submission.warnings)
     return submission.jobs[0]
 
 
@@ -166,11 +164,9 @@ def _description(arguments: Arguments, resource: str, name: str, stdout: str, st
         "getenv": ENVIRONMENT,
     }
     given = {command: value for flag, command in COMMANDS.items() if (value := arguments.get(flag))}
-    for line in arguments.all("append"):
-        command, equals, value = line.partition("=")
-        if not equals:
-            raise UsageError(f"-append needs 'name = value', not {line!r}.")
-        given[command.strip().lower()] = value.strip()
+    if (limit := seconds_in(given.get("batch_runtime", ""))) is not None:
+        given["batch_runtime"] = str(round(limit))
+    given |= arguments.commands("append")
     if given.keys() & {"transfer_input_files", "transfer_output_files"}:
         del literal["should_transfer_files"]
     return {command: escape(value) for command, value in literal.items()} | given

@@ -7,13 +7,13 @@ import time
 
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.client import Client, local
-from gateway.config.home import home
+from gateway.config.home import home, is_shared
 from gateway.errors import GatewayError
 
 USAGE = Usage(
     "Start, stop or inspect the gateway",
     "start|stop|restart|status [-json]",
-    [Flag("json", "With status: print the processes as JSON")],
+    [Flag.of("status", "json", "print the processes as JSON")],
     ["gw server status", "gw server stop   # jobs at their sites run on, and the next start picks them up"],
 )
 STOP_PATIENCE = 60
@@ -82,7 +82,8 @@ def status(as_json: bool) -> int:
             f"The gateway in {home()} is running.", *(f"  {role:<8} {pid}" for role, pid in running), sep="\n"
         )
     else:
-        print(f"No gateway is running in {home()}. Any command that needs one starts it.")
+        starter = "`systemctl start grid-gateway`" if is_shared(home()) else "Any command that needs one"
+        print(f"No gateway is running in {home()}. {starter} starts it.")
     return 0 if running else 1
 
 

@@ -11,7 +11,7 @@ from gateway.errors import GatewayError
 USAGE = Usage(
     "Make condor_submit, condor_q and the rest, so that existing scripts run on this gateway",
     "install DIR | uninstall DIR | list | version",
-    [Flag("force", "With install: replace programs of the same names that are not our shims")],
+    [Flag.of("install", "force", "replace programs of the same names that are not our shims")],
     ["gw shims install ~/bin", "gw shims list", "gw shims version   # what condor_version prints"],
 )
 SHIMS = {
@@ -33,7 +33,7 @@ SHIMS = {
     "condor_userprio": "userprio",
     "condor_advertise": "advertise",
     "condor_vacate": "vacate",
-    "condor_vacate_job": "vacate",
+    "condor_vacate_job": "vacate-job",
     "condor_suspend": "suspend",
     "condor_continue": "continue",
     "condor_chirp": "chirp",

@@ -5,8 +5,7 @@ import os
 import re
 import shlex
 
-from gateway.cli.common.selecting import warn
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.cli.output.table import printable
 from gateway.client import Client, GatewayError, Unavailable
 from gateway.config import settings, sites
@@ -17,15 +16,19 @@ USAGE = Usage(
     "Give a resource and its defaults a name",
     "add NAME RESOURCE [FLAGS] | list [NAME...] | remove NAME",
     [
-        Flag("queue NAME", "The default for batch_queue"),
-        Flag("account NAME", "The default for batch_project"),
-        Flag("scratch FOLDER", "Where jobs get their folders there; compute nodes must see it"),
-        Flag("setup LINE", "A shell line that runs before each job; may be repeated"),
-        Flag("directive ARGUMENTS", "Arguments for the submit command, which replace ours; may be repeated"),
-        Flag("memory FORM", "How memory is asked for: per-job, per-cpu or none"),
-        Flag("max-jobs NUMBER", "The most of your jobs that it holds at a time"),
-        Flag("ssh TRANSPORT", "paramiko or openssh"),
-        Flag("force", "Replace a site of that name"),
+        Flag.of("add", "queue NAME", "the default for batch_queue"),
+        Flag.of("add", "account NAME", "the default for batch_project"),
+        Flag.of("add", "scratch FOLDER", "where jobs get their folders there; compute nodes must see it"),
+        Flag.of("add", "setup LINE", "a shell line that runs before each job; may be repeated"),
+        Flag.of(
+            "add",
+            "directive ARGUMENTS",
+            "arguments for the submit command, which replace ours; may be repeated",
+        ),
+        Flag.of("add", "memory FORM", "how memory is asked for: per-job, per-cpu or none"),
+        Flag.of("add", "max-jobs NUMBER", "the most of your jobs that it holds at a time"),
+        Flag.of("add", "ssh TRANSPORT", "paramiko or openssh"),
+        Flag.of("add", "force", "replace a site of that name"),
     ],
     [
         "gw site add big 'batch slurm me@login.example.org' -account physics -setup 'module load python'",
@@ -40,8 +43,6 @@ HEADER = "# Written by `gw site add`. It is ordinary configuration: after an edi
 
 
 def main(arguments: Arguments) -> int:
-    if arguments.flags and arguments.words[:1] != ["add"]:
-        raise UsageError(f"-{arguments.flags[0].name} is for `gw site add`.")
     config = settings.load()
     match arguments.words:
         case ["add", name, *resource] if resource:

@@ -1,17 +1,15 @@
 """gw status"""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.classad import ClassAd, Expr, unparse_old
-from gateway.cli.common.selecting import FOREIGN_FLAGS, check_foreign_flags
-from gateway.cli.common.sources import Listed, expression, read_ads
+from gateway.cli.common.selecting import FOREIGN_FLAGS
+from gateway.cli.common.sources import Listed, expression, pool_ads, read_ads
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.cli.output import glue, listing, slot_tables
 from gateway.cli.output.slot_tables import Layout
 from gateway.cli.output.table import WIDE, line_width
-from gateway.client import Client
 
 
 class View(NamedTuple):
@@ -72,7 +70,6 @@ _WHOLE = ("long", "json", "jsonl", "xml", "glue2")
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
     views = [view for view in VIEWS if view.flag.names[0] in arguments]
     kinds = {view.kind for view in views if view.flag.names[0] != "generic" or "subsystem" not in arguments}
     kinds |= set(arguments.all("subsystem"))
@@ -93,18 +90,13 @@ def main(arguments: Arguments) -> int:
     return 0
 
 
-def fetch(kind: str | None, attributes: Sequence[str] | None = None) -> list[ClassAd]:
-    answer = Client().request("POST", "ads", {"type": kind, "attributes": attributes})
-    return [ClassAd.from_wire(ad) for ad in answer["ads"]]
-
-
 def _ads(arguments: Arguments, kind: str | None, layout: Layout, conditions: list[str]) -> list[ClassAd]:
     tests = [expression(text) for text in (*conditions, *arguments.all("constraint"))]
     order = [expression(text) for text in arguments.all("sort") if text != "no"]
     if path := arguments.get("ads"):
         ads = [ad for ad in read_ads(path) if not kind or ad.string("MyType", kind).lower() == kind.lower()]
     else:
-        ads = fetch(kind, _needed(arguments, layout, [*tests, *order]))
+        ads = pool_ads(kind, _needed(arguments, layout, [*tests, *order]))
     names = {word.lower() for word in arguments.words}
     ads = [ad for ad in ads if all(test.holds(ad) for test in tests) and (not names or names & _names(ad))]
     ads.sort(key=lambda ad: ([_sortable(key, ad) for key in order], _natural(ad)))

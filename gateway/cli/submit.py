@@ -6,15 +6,10 @@ from itertools import count
 from typing import NamedTuple, TextIO
 
 from gateway.classad import ClassAd, format_json, format_long
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.client import Client, Submission
 from gateway.submit.description import Cluster, Description, Options
 
-_ELSEWHERE = ("addr", "pool")
-_NEEDLESS = {
-    "factory": "set max_materialize or max_idle to limit how many jobs are offered at once",
-    "debug": "the gateway's log is in its state folder",
-}
 _AS_A_SHELL = ("MY.InteractiveJob = true", "MY.InteractiveShell = true", "output =", "error =")
 USAGE = Usage(
     "Queue the jobs of a submit file or a JDL file",
@@ -38,8 +33,12 @@ USAGE = Usage(
         Flag("spool", "Send the jobs' files along, as -remote does; `gw transfer-data` fetches the output"),
         Flag("name HOST[:PORT]", "Like -remote, for a gateway that sees your files: nothing is spooled"),
         Flag("script", "With -dry-run: in place of ads, write the scripts that a batch system would get"),
-        *(Flag(name, f"Ignored: {reason}") for name, reason in _NEEDLESS.items()),
-        *(Flag(f"{name} WHERE", "Refused: use -remote") for name in _ELSEWHERE),
+        Flag.ignored("factory", "set max_materialize or max_idle to limit how many jobs are offered at once"),
+        Flag.ignored("debug", "the gateway's log is in its state folder"),
+        *(
+            Flag.refused(f"{name} WHERE", "name another gateway with -remote HOST")
+            for name in ("addr", "pool")
+        ),
         Flag("interactive|i", "Give a shell in the job's slot, in place of its executable"),
     ],
     ["gw submit job.sub", "gw submit sample=a7 job.sub -queue 10", "gw submit -dry-run - job.sub"],
@@ -47,11 +46,6 @@ USAGE = Usage(
 
 
 def main(arguments: Arguments) -> int:
-    for flag in arguments.flags:
-        if flag.name in _ELSEWHERE:
-            raise UsageError(f"-{flag.name} is not supported: name another gateway with -remote HOST.")
-        if flag.name in _NEEDLESS:
-            _warn([f"-{flag.name} is ignored: {_NEEDLESS[flag.name]}."])
     target = arguments.get("dry-run") or arguments.get("dump")
     if "script" in arguments and (target is None or "json" in arguments):
         raise UsageError("-script goes with -dry-run FILE, and not with -json.")
@@ -120,11 +114,11 @@ def _submit_jdl(given: _Given, arguments: Arguments, target: str | None) -> int:
     lines = given.overrides + given.appends
     if target is not None:
         description, warnings = jdl.describe(given.path, lines, given.options)
-        _warn(warnings)
+        warn(*warnings)
         _dry_run(description, arguments, target)
         return 0
     if "verbose" in arguments:
-        _warn(["-verbose is ignored for JDL. -dry-run shows the ads."])
+        warn("-verbose is ignored for JDL. -dry-run shows the ads.")
     client, spool = _destination(arguments)
     _report(submission := jdl.submit(client, given.path, lines, given.options, spool), [], arguments)
     attended = "interactive" in arguments or jdl.is_interactive(given.path)
@@ -156,7 +150,7 @@ def _submit(description: Description, arguments: Arguments) -> int:
 
 
 def _report(submission: Submission, ads: list[ClassAd], arguments: Arguments) -> None:
-    _warn(submission.warnings)
+    warn(*submission.warnings)
     if "json" in arguments:
         import json
 
@@ -176,7 +170,7 @@ def _dry_run(description: Description, arguments: Arguments, target: str) -> Non
     else:
         with open(target, "w", encoding="utf-8", errors="surrogateescape") as file:
             sizes = _write_ads(clusters, file, arguments)
-    _warn(description.warnings)
+    warn(*description.warnings)
     if target != "-" or "json" not in arguments:
         _summarize(sizes, arguments, "Dry-Run job(s)", "dry-run")
 
@@ -222,8 +216,3 @@ def _summarize(clusters: list[tuple[int, int]], arguments: Arguments, heading: s
     print(heading + "." * min(sum(jobs for _, jobs in clusters), 1000))
     for number, jobs in clusters:
         print(f"{jobs} job(s) {outcome} to cluster {number}.")
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"WARNING: {warning}", file=sys.stderr)

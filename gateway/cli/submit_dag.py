@@ -1,9 +1,8 @@
 """gw submit-dag"""
 
 import os
-import sys
 
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.client import Client
 from gateway.config.macros import escape
 from gateway.config.text import read_text
@@ -53,7 +52,7 @@ USAGE = Usage(
         Flag("include_env NAMES", "Give them these variables too"),
         Flag("insert_env NAME=VALUE", "Set variables for them; separate several with ;"),
         Flag("terse", "Print only the job's id"),
-        *(Flag(spec, f"Ignored: {reason}") for spec, reason in _NEEDLESS.items()),
+        *(Flag.ignored(spec, reason) for spec, reason in _NEEDLESS.items()),
     ],
     ["gw submit-dag diamond.dag", "gw submit-dag -maxjobs 50 -force sweep.dag"],
 )
@@ -62,16 +61,14 @@ USAGE = Usage(
 def main(arguments: Arguments) -> int:
     if not arguments.words:
         raise UsageError("name a DAG file. See `gw help submit-dag`.")
-    ignored = {spec.split()[0]: reason for spec, reason in _NEEDLESS.items()}
-    _warn([f"-{name} is ignored: {reason}." for name, reason in ignored.items() if name in arguments])
     options, extras = _options(arguments), _extras(arguments)
     if "no_submit" in arguments:
         path, warnings = launch.write_submit_file(options, extras)
-        _warn(warnings)
+        warn(*warnings)
         print(f"Not submitted. To do that, run: gw submit {path}")
         return 0
     submission = launch.submit(Client(), options, extras, again="update_submit" in arguments)
-    _warn(submission.warnings)
+    warn(*submission.warnings)
     cluster = submission.clusters[0][0]
     print(f"{cluster}.0 - {cluster}.0" if "terse" in arguments else _summary(options, cluster))
     return 0
@@ -125,7 +122,7 @@ def _extras(arguments: Arguments) -> launch.Extras:
         lines.append(f"priority = {priority}")
     if when := arguments.get("notification"):
         lines.append(f"notification = {when}")
-    imported = " ".join(arguments.all("include_env")).replace(",", " ").split()
+    imported = arguments.listed("include_env")
     environment: dict[str, str] = {}
     for text in arguments.all("insert_env"):
         environment |= commands.environment(text)
@@ -144,8 +141,3 @@ def _summary(options: Options, cluster: int) -> str:
     }
     listing = [f"{what:<33}: {path}" for what, path in files.items()]
     return "\n".join(["Submitting job(s).", f"1 job(s) submitted to cluster {cluster}.", "", *listing])
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"WARNING: {warning}", file=sys.stderr)

@@ -7,8 +7,7 @@ import sys
 import time
 
 from gateway.cli.common import visiting
-from gateway.cli.common.selecting import warn
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.client import Client, GatewayError, JobId
 from gateway.jobs.states import Status
 from gateway.submit import words

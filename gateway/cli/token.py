@@ -1,29 +1,32 @@
 """gw token"""
 
 import json
-import re
 import sys
 import time
 from typing import Any
 
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.output.table import Column, Row, print_table
 from gateway.client import Client
 from gateway.errors import did_you_mean
 
 SCOPES = ["read", "read-all", "write", "admin", "worker"]
 HTCONDOR_SCOPES = {"administrator": "admin", "advertise_startd": "worker"}
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "y": 365 * 86400}
 USAGE = Usage(
     "Make, list or revoke tokens for remote clients and workers",
     "create [FLAGS] | list [-json] | revoke ID...",
     [
-        Flag("scope|authz SCOPES", f"Any of {', '.join(SCOPES)}; by default, write, which includes read"),
-        Flag("lifetime TIME", "Seconds, or a number with m, h, d or y; by default, 30d"),
-        Flag("identity|user USER", "Whom it stands for; by default, you"),
-        Flag("label TEXT", "A reminder of what it is for"),
-        Flag("owner USER", "A worker with this token runs only these users' jobs"),
-        Flag("single-use", "It works only for the first process that presents it"),
-        Flag("json", "Print JSON"),
+        Flag.of(
+            "create",
+            "scope|authz SCOPES",
+            f"any of {', '.join(SCOPES)}; by default, write, which includes read",
+        ),
+        Flag.of("create", "lifetime TIME", "how long it lasts; by default, 30d"),
+        Flag.of("create", "identity|user USER", "whom it stands for; by default, you"),
+        Flag.of("create", "label TEXT", "a reminder of what it is for"),
+        Flag.of("create", "owner USER", "a worker with this token runs only these users' jobs"),
+        Flag.of("create", "single-use", "it works only for the first process that presents it"),
+        Flag.of("create list", "json", "print JSON"),
     ],
     ["gw token create -lifetime 12h -label laptop > token", "gw token list", "gw token revoke 5f0c2a91be47"],
 )
@@ -39,7 +42,12 @@ def main(arguments: Arguments) -> int:
                 print(f"Token {token['id']} lasts until {_when(token['expires'])}.", file=sys.stderr)
         case ["list"]:
             tokens = Client().request("GET", "tokens")["tokens"]
-            print(json.dumps(tokens) if "json" in arguments else _table(tokens))
+            if "json" in arguments:
+                print(json.dumps(tokens))
+            else:
+                print_table(
+                    [*map(Column, ("ID", "USER", "SCOPES", "EXPIRES", "STATE", "LABEL"))], map(_row, tokens)
+                )
         case ["revoke", *ids] if ids:
             for id in ids:
                 id = id.split(".")[1] if "." in id else id  # The whole token will do.
@@ -49,32 +57,23 @@ def main(arguments: Arguments) -> int:
     return 0
 
 
-def wanted(arguments: Arguments, lifetime: str = "30d") -> dict[str, Any]:
-    scopes = [HTCONDOR_SCOPES.get(word, word) for word in map(str.lower, _words(arguments, "scope"))] or [
-        "write"
+def wanted(arguments: Arguments, days: int = 30) -> dict[str, Any]:
+    scopes = [
+        HTCONDOR_SCOPES.get(word, word) for word in map(str.lower, arguments.listed("scope") or ["write"])
     ]
     for scope in scopes:
         if scope not in SCOPES:
             raise UsageError(
                 f"the scopes are {', '.join(SCOPES)}, not {scope!r}.{did_you_mean(scope, SCOPES)}"
             )
-    span = re.fullmatch(
-        r"([1-9][0-9]{0,8}) ?([smhdy]?)", (arguments.get("lifetime") or lifetime).lower().strip()
-    )
-    if not span:
-        raise UsageError("write -lifetime as 3600, 90m, 12h, 30d or 1y.")
     return {
         "scopes": scopes,
-        "lifetime": int(span[1]) * UNITS[span[2]],
+        "lifetime": round(arguments.seconds("lifetime", days * 86400, least=1)),
         "user": arguments.get("identity"),
         "label": arguments.get("label") or "",
-        "owners": _words(arguments, "owner"),
+        "owners": arguments.listed("owner"),
         "single_use": "single-use" in arguments,
     }
-
-
-def _words(arguments: Arguments, flag: str) -> list[str]:
-    return " ".join(arguments.all(flag)).replace(",", " ").split()
 
 
 def _when(moment: float) -> str:
@@ -87,11 +86,6 @@ def _state(token: dict[str, Any]) -> str:
     return "used" if token["used"] else "unused" if token["single_use"] else "valid"
 
 
-def _table(tokens: list[dict[str, Any]]) -> str:
-    rows = [("ID", "USER", "SCOPES", "EXPIRES", "STATE", "LABEL")]
-    for token in tokens:
-        label = "".join(letter if letter.isprintable() else " " for letter in token["label"])
-        scopes = ",".join(token["scopes"])
-        rows.append((token["id"], token["user"], scopes, _when(token["expires"]), _state(token), label))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _row(token: dict[str, Any]) -> Row:
+    scopes = ",".join(token["scopes"])
+    return Row([token["id"], token["user"], scopes, _when(token["expires"]), _state(token), token["label"]])

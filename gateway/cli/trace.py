@@ -20,7 +20,7 @@ USAGE = Usage(
     "[FLAGS] [HOST[:PORT]]",
     [
         Flag("append|attribute|a LINE", "A submit command for the job, as 'name = value'"),
-        Flag("timeout SECONDS", "Give up and remove the job after this long; by default 600"),
+        Flag("timeout|wait TIME", "Give up and remove the job after this long; by default, 10m"),
     ],
     ["gw trace ce.example.org", "gw trace -append '+queue = \"short\"' ce.example.org"],
 )
@@ -31,17 +31,10 @@ LONGEST_PAUSE = 2
 def main(arguments: Arguments) -> int:
     if arguments.words[1:]:
         raise UsageError("name one gateway. See `gw help trace`.")
-    if not (timeout := arguments.get("timeout") or "600").isdecimal():
-        raise UsageError(f"-timeout needs a number of seconds, not {timeout!r}.")
-    commands = {}
-    for line in arguments.all("append"):
-        command, equals, value = line.partition("=")
-        if not equals:
-            raise UsageError(f"-append needs 'name = value', not {line!r}.")
-        commands[command.strip()] = value.strip()
+    timeout, commands = arguments.seconds("timeout", 600), arguments.commands("append")
     client, began = Client(remote=next(iter(arguments.words), None)), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="gw-trace-") as folder:
-        for hop in _hops(client, folder, commands, began + int(timeout)):
+        for hop in _hops(client, folder, commands, began + timeout):
             print(f"{time.monotonic() - began:6.1f} s  {printable(hop)}", flush=True)
     return 0
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 from gateway.classad import ClassAd
-from gateway.cli.common.selecting import CONSTRAINT, FOREIGN_FLAGS, check_foreign_flags, select
+from gateway.cli.common.selecting import CONSTRAINT, FOREIGN_FLAGS, select
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.client import Client, GatewayError, Status, Unavailable, spooling
 
@@ -25,7 +25,6 @@ ATTRIBUTES += [f"SUBMIT_{name}" for name in ("Iwd", "Out", "Err", "UserLog", "Tr
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
     if not (arguments.words or "all" in arguments or "constraint" in arguments):
         raise UsageError("name the jobs: ids, an owner, -constraint EXPR or -all.")
     client = Client()

@@ -4,12 +4,13 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from gateway.classad import ClassAd, ParseError, format_json, format_long, parse_ads, unparse
+from gateway.classad import ClassAd, ParseError, format_json, format_long, parse_ads, unparse, user_maps
 from gateway.cli.options import Arguments, Flag, Given, Usage, UsageError
 from gateway.config import settings
 from gateway.config.settings import Config
 from gateway.config.text import read_text
 from gateway.errors import InputError
+from gateway.security.mapfile import read_user_maps
 from gateway.submit.transform import Transform
 
 USAGE = Usage(
@@ -20,7 +21,11 @@ USAGE = Usage(
         Flag("jobtransforms NAMES", "Apply these JOB_TRANSFORM_ knobs; * stands for JOB_TRANSFORM_NAMES"),
         Flag("jobroute NAME", "Apply this JOB_ROUTER_ROUTE_ knob"),
         Flag("in FILE", "Read ads from FILE; - is standard input. The form is detected"),
-        Flag("out FILE", "Write to FILE. -out:long, -out:json and -out:new choose the form"),
+        Flag(
+            "out FILE",
+            "Write to FILE. -out:long, -out:json and -out:new choose the form",
+            takes_modifiers=True,
+        ),
         Flag("long", "Write Name = value lines (the default)"),
         Flag("json", "Write JSON"),
         Flag("verbose", "Say on standard error what each transform changes"),
@@ -42,6 +47,7 @@ def main(arguments: Arguments) -> int:
     if "-" in paths and "-" in arguments.all("rules"):
         raise UsageError("the rules and the ads cannot both come from standard input.")
     form, config = _form(arguments), settings.load("SCHEDD")
+    user_maps.install(read_user_maps(config))
     transforms = [each for flag in arguments.flags for each in _transforms(flag, config, variables)]
     if not transforms:
         raise UsageError("there are no rules to apply: give -rules, -jobtransforms or -jobroute.")

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from gateway.accounting import exports
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, seconds_in
 from gateway.cli.output.job_tables import duration
 from gateway.cli.output.table import BOLD, Column, Row, print_table
 from gateway.client import Client
@@ -37,15 +37,14 @@ USAGE = Usage(
     ],
     ["gw usage -by user,month", "gw usage -requests -since 7d", "gw usage -records -csv > attempts.csv"],
 )
-_AGES = {"m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 def main(arguments: Arguments) -> int:
-    form = _one_of(arguments, "json", "csv", "apel")
-    view = _one_of(arguments, "requests", "records", "apel")
+    form = arguments.one_of("json", "csv", "apel")
+    view = arguments.one_of("requests", "records", "apel")
     client, wanted = Client(), _filter(arguments)
     if view in ("records", "apel"):
-        _one_of(arguments, "by", view)
+        arguments.one_of("by", view)
         _print_records(client, _records(client, wanted), form)
         return 0
     by = _keys(",".join(arguments.all("by")) or ("batch" if view else "user,site"))
@@ -62,13 +61,6 @@ def main(arguments: Arguments) -> int:
     else:
         print("No such attempt has ended yet.")
     return 0
-
-
-def _one_of(arguments: Arguments, *flags: str) -> str:
-    given = [flag for flag in flags if flag in arguments]
-    if len(given) > 1:
-        raise UsageError(f"-{given[0]} and -{given[1]} do not go together.")
-    return given[0] if given else ""
 
 
 def _filter(arguments: Arguments) -> Json:
@@ -88,8 +80,8 @@ def _filter(arguments: Arguments) -> Json:
 
 
 def _moment(flag: str, text: str) -> int:
-    if age := re.fullmatch(r"([0-9]{1,9}) *([mhdw])", text.strip().lower()):
-        return max(int(time.time()) - int(age[1]) * _AGES[age[2]], 0)
+    if text.strip()[-1:].isalpha() and (age := seconds_in(text)) is not None:  # 2026 is no age.
+        return max(int(time.time() - age), 0)
     try:
         moment = datetime.fromisoformat(re.sub(r"^([0-9]{4}-[0-9]{2})$", r"\1-01", text.strip()))
     except ValueError:

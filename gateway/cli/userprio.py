@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gateway.classad import ClassAd
-from gateway.cli.common.selecting import FOREIGN_FLAGS, check_foreign_flags
-from gateway.cli.common.sources import Listed, expression, read_ads
+from gateway.cli.common.selecting import FOREIGN_FLAGS
+from gateway.cli.common.sources import Listed, expression, pool_ads, read_ads
 from gateway.cli.options import Arguments, Flag, Given, Usage, UsageError
 from gateway.cli.output import listing
 from gateway.cli.output.job_tables import duration
 from gateway.cli.output.table import printable
-from gateway.cli.status import fetch
 from gateway.client import Client
 
 # A flag, the change that it asks of the API, and what to say when that is made.
@@ -115,7 +114,6 @@ COLUMNS = [
 
 
 def main(arguments: Arguments) -> int:
-    check_foreign_flags(arguments)
     if edits := [flag for flag in arguments.flags if flag.name in EDITS]:
         for request, message in [_edit(flag) for flag in edits]:
             name = Client().request("POST", "priorities", request)["submitter"]
@@ -125,7 +123,7 @@ def main(arguments: Arguments) -> int:
     else:
         path = arguments.get("inputfile")
         tests = [expression(text) for text in arguments.all("constraint")]
-        ads = read_ads(path) if path else fetch("Accounting")
+        ads = read_ads(path) if path else pool_ads("Accounting")
         ads = [ad for ad in ads if all(test.holds(ad) for test in tests) and _is_named(ad, arguments.words)]
         ads.sort(key=lambda ad: (ad.number("Priority", 0), ad.string("Name")))
         if not listing.print_chosen_form(arguments, Listed(ads)):
@@ -151,7 +149,7 @@ def _is_named(ad: ClassAd, words: list[str], attribute: str = "Name") -> bool:
 
 
 def _print_slots(user: str) -> None:
-    slots = fetch("Machine", ["Name", "RemoteUser", "AccountingGroup", "EnteredCurrentState"])
+    slots = pool_ads("Machine", ["Name", "RemoteUser", "AccountingGroup", "EnteredCurrentState"])
     own = [
         ad
         for ad in slots

@@ -1,28 +1,19 @@
 """gw vacate"""
 
-from gateway.cli.common.pool_actions import ALL_MACHINES, act_on_jobs, act_on_machines, chosen
-from gateway.cli.common.selecting import CONSTRAINT
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.common.pool_actions import MACHINE_FLAGS, VACATE_FLAGS, act_on_machines
+from gateway.cli.options import Arguments, Usage, UsageError
 from gateway.jobs.ids import parse_id
 
 USAGE = Usage(
-    "Evict pool jobs, or all jobs of some machines; they run again later",
-    "[FLAGS] [MACHINE | SLOT]... | [CLUSTER | CLUSTER.PROC]...",
-    [
-        Flag("graceful", "Let them save their work first; the default"),
-        Flag("fast", "Kill them at once"),
-        ALL_MACHINES,
-        CONSTRAINT,
-    ],
-    ["gw vacate 12.0", "gw vacate -fast node7"],
+    "Evict the jobs of some machines or slots; they run again later",
+    "[FLAGS] [MACHINE | SLOT]...",
+    [*VACATE_FLAGS, *MACHINE_FLAGS],
+    ["gw vacate slot1_2@node7", "gw vacate -fast node7"],
 )
 
 
 def main(arguments: Arguments) -> int:
-    how = chosen(arguments, ("graceful", "fast"), "graceful")
-    ids = [word for word in arguments.words if parse_id(word)]
-    if not (ids or "constraint" in arguments):
-        return act_on_machines(arguments, "vacate", "is being vacated", how=how)
-    if ids != arguments.words:
-        raise UsageError("name jobs or machines, not both.")
-    return act_on_jobs(arguments, "kill" if how == "fast" else "vacate", "vacated")
+    how = arguments.one_of("graceful", "fast") or "graceful"
+    if any(map(parse_id, arguments.words)):
+        raise UsageError("this takes machines. For jobs, use `gw vacate-job`.")
+    return act_on_machines(arguments, "vacate", "is being vacated", how=how)

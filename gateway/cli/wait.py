@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from gateway.cli.common.selecting import CONSTRAINT, own_by_default, require_known, select, warn
-from gateway.cli.options import Arguments, Flag, Usage, UsageError
+from gateway.cli.common.selecting import CONSTRAINT, own_by_default, require_known, select
+from gateway.cli.options import Arguments, Flag, Usage, UsageError, warn
 from gateway.cli.output.table import printable
 from gateway.client import Client, GatewayError, JobId, Status
 from gateway.jobs.ids import parse_id
@@ -18,11 +18,11 @@ USAGE = Usage(
     "Wait until jobs have completed or been removed",
     "[FLAGS] LOG [JOB] | JOB... | -all",
     [
-        Flag("wait|timeout SECONDS", "Give up after this long, with exit code 1"),
+        Flag("wait|timeout TIME", "Give up after this long, with exit code 1"),
         Flag("all", "Wait for all of your jobs"),
         CONSTRAINT,
         Flag("log LOG", "The user log, if its name looks like a job id"),
-        Flag("num NUMBER", "With a log: wait only until this many jobs have ended"),
+        Flag("num|n NUMBER", "With a log: wait only until this many jobs have ended"),
         Flag("status", "With a log: say when each job is submitted, starts and ends"),
         Flag("echo", "With a log: print its entries"),
         Flag("allevents", "With a log: read to its end, or for as long as -wait says, whatever ends"),
@@ -41,7 +41,7 @@ DONE, EXPIRED = "All jobs done.", "Time expired."
 
 def main(arguments: Arguments) -> int:
     words = [*arguments.all("log"), *arguments.words]
-    seconds = _seconds(arguments)
+    seconds = arguments.seconds("wait", 0 if "allevents" in arguments else math.inf)
     if not words and "all" not in arguments and "constraint" not in arguments:
         raise UsageError("name a user log or some jobs to wait for. See `gw help wait`.")
     if "log" in arguments or (words and (not parse_id(words[0]) or os.path.isfile(words[0]))):
@@ -53,21 +53,14 @@ def main(arguments: Arguments) -> int:
     return int(outcome == EXPIRED)
 
 
-def _seconds(arguments: Arguments) -> float | None:
-    text = arguments.get("wait")
-    if text is not None and not text.replace(".", "", 1).isdecimal():
-        raise UsageError(f"-wait needs a number of seconds, not {text!r}.")
-    return None if text is None else float(text)
-
-
-def _on_jobs(arguments: Arguments, seconds: float | None) -> str:
+def _on_jobs(arguments: Arguments, seconds: float) -> str:
     if misplaced := [name for name in LOG_FLAGS if name in arguments]:
         raise UsageError(f"-{misplaced[0]} needs a user log. `gw watch` follows jobs by id.")
     client, selection = Client(), select(arguments.words, arguments.all("constraint"))
     if not arguments.words:
         selection = own_by_default(client, selection)
     require_known(client, filter(parse_id, arguments.words))
-    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    deadline = time.monotonic() + seconds
     held, pause = selection.where(f"JobStatus == {Status.HELD:d}"), float(LOOK_FOR_HOLDS)
     while True:
         try:
@@ -85,14 +78,14 @@ def _warn_of_hold(job: JobId | str) -> None:
     warn(f"job {job} is held, so this waits until it is released or removed. See `gw why {job}`.")
 
 
-def _on_log(arguments: Arguments, words: list[str], seconds: float | None) -> str:
+def _on_log(arguments: Arguments, words: list[str], seconds: float) -> str:
     if len(words) > 2 or "all" in arguments or "constraint" in arguments:
         raise UsageError("give one user log and at most one job. See `gw help wait`.")
     tracker = _Tracker(arguments, words[1] if len(words) > 1 else "-1")
     enough, every_event = arguments.integer("num"), "allevents" in arguments
     if enough is not None and (enough < 1 or every_event):
         raise UsageError("-num must be greater than zero, and cannot be used with -allevents.")
-    deadline = time.monotonic() + (seconds if seconds is not None else 0 if every_event else math.inf)
+    deadline = time.monotonic() + seconds
     try:
         log = open(words[0], "rb")  # noqa: SIM115
     except OSError as error:

@@ -115,6 +115,11 @@ class Watcher:
                     # Nodes that never ran will not run now, so they are no longer awaited.
                     ended = dag.integer("DAG_NodesDone", 0) + dag.integer("DAG_NodesFailed", 0)
                     self._dags[cluster] = ended, ended
+        for cluster in {*map(int, self._selection.ids)} - present.keys() - self._clusters.keys():
+            # It had left before our first look.
+            for batch in batches.count([*self._client.history(cluster, limit=1)]).clusters:
+                if not self._names or batch.name in self._names:
+                    present[cluster] = batch._replace(counts=Counter(), done=batch.total)
         self._clusters |= present
         self._dags |= summary.dags
         clusters = [self._clusters[cluster] for cluster in sorted(self._clusters)]

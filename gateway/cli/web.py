@@ -24,7 +24,7 @@ def main(arguments: Arguments) -> int:
         raise UsageError(f"gw web takes only flags, not {arguments.words[0]!r}. See `gw help web`.")
     if not 0 <= port < 65536 or (port and client.remote):
         raise UsageError("-port needs a number from 1 to 65535, and a gateway on this host.")
-    if "close" in arguments:
+    if arguments.alone("close"):
         client.request("POST", "web/close")
         print("The dashboard's port is closed, and its sessions have ended.")
         return 0

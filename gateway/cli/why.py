@@ -15,6 +15,7 @@ USAGE = Usage(
     examples=["gw why 12.0", "gw why 12"],
 )
 MOST_SAMPLED = 1000
+ENDS = ("JobStatus == 4 && ExitCode =?= 0", "JobStatus == 4 && ExitCode =!= 0", "JobStatus != 4")
 
 
 def main(arguments: Arguments) -> int:
@@ -26,11 +27,16 @@ def main(arguments: Arguments) -> int:
 
 
 def _meant(client: Client, word: str) -> Iterator[JobId]:
-    """For a cluster: its first job in each state."""
+    """For a cluster: its first job in each state; or, once all have left the queue, with each kind of end."""
     match parse_id(word):
         case (cluster, None):
-            rows = [*client.values(["JobStatus", "ProcId"], cluster, limit=MOST_SAMPLED)]
-            rows = rows or [*client.values(["JobStatus", "ProcId"], cluster, limit=1, history=True)]
+            rows = [*client.values(["JobStatus", "ProcId"], cluster, limit=MOST_SAMPLED)] or [
+                row
+                for end in ENDS
+                for row in client.values(
+                    [f'"{end}"', "ProcId"], cluster, constraint=end, limit=1, history=True, forwards=True
+                )
+            ]
             if not rows:
                 raise NoSuchJob(f"there is no job {word} in the queue or the history.")
             firsts = {status: int(str(proc)) for status, proc in reversed(rows)}

@@ -1,7 +1,15 @@
 """The public Python API. See docs/python.md."""
 
 from gateway.client.blocking import Client
-from gateway.client.protocol import CursorExpired, NoSuchJob, NotAuthorised, Submission, Tally, Unavailable
+from gateway.client.protocol import (
+    CursorExpired,
+    NoSuchJob,
+    NotAuthorised,
+    QueueFull,
+    Submission,
+    Tally,
+    Unavailable,
+)
 from gateway.errors import GatewayError
 from gateway.jobs.ids import JobId
 from gateway.jobs.states import Status
@@ -15,6 +23,7 @@ __all__ = [
     "JobId",
     "NoSuchJob",
     "NotAuthorised",
+    "QueueFull",
     "Status",
     "Submission",
     "Tally",

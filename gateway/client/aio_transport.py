@@ -45,12 +45,12 @@ async def send_remote(remote: "Remote", request: Request) -> Any:
     while True:
         try:
             async with asyncio.timeout(SILENCE):
-                context, bearer = await asyncio.to_thread(remote.credentials)
+                context, bearer = await asyncio.to_thread(remote._credentials.current)
                 reader, writer = await asyncio.open_connection(remote.host, remote.port, ssl=context)
-                remote.has_answered = True
+                remote._has_answered = True
                 with contextlib.closing(writer):
                     writer.write(request.with_bearer(bearer))
                     return protocol.reply(await reader.read())
         except OSError as error:
             began = began or time.monotonic()
-            await asyncio.sleep(remote.recover(error, time.monotonic() - began))
+            await asyncio.sleep(remote._recover(error, time.monotonic() - began))

@@ -106,12 +106,12 @@ class Client:
 
         self.request("GET", "status")  # It starts the gateway, waits out a restart, and explains a refusal.
         try:
-            connection, bearer = self.remote.connect() if self.remote else (local.connect(self.home), "")
+            connection, bearer = self.remote._connect() if self.remote else (local.connect(self.home), "")
         except OSError as error:
             raise Broken(f"the connection failed: {error.strerror or error}") from None
         return Channel.open(connection, path, body, bearer)
 
     def _send(self, request: Request) -> Any:
         if self.remote:
-            return self.remote.send(request)
+            return self.remote._send(request)
         return transport.send(self.home, request, self._may_start)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gateway.classad import Attribute, ClassAd, decode
 from gateway.errors import GatewayError
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, parse_id
 from gateway.jobs.stream import JobEvent
 
 Json = dict[str, Any]
@@ -78,13 +78,17 @@ def reply(data: bytes) -> Any:
     """The body of a whole HTTP response. ConnectionError if it was cut short."""
     head, blank_line, body = data.partition(b"\r\n\r\n")
     length = head.lower().partition(b"\r\ncontent-length:")[2].partition(b"\r\n")[0]
-    if not blank_line or int(length or -1) != len(body):
+    if not (blank_line and length.strip().isdigit() and int(length) == len(body)):
         raise ConnectionError("the reply was cut short")
-    status = int(head.split(maxsplit=2)[1])
-    if status != 200:
+    try:
+        status = int(head.split(maxsplit=2)[1])
+        if status == 200:
+            return json.loads(body)
         message = json.loads(body)["error"] if body.startswith(b"{") else body.decode(errors="replace")
-        raise FAILURES.get(status, GatewayError)(message)
-    return json.loads(body)
+    except (ValueError, LookupError):
+        first_line = head.partition(b"\r\n")[0][:80].decode(errors="replace")
+        raise Unavailable(f"what answered {first_line!r} is not a gateway. Check the address.") from None
+    raise FAILURES.get(status, GatewayError)(message)
 
 
 class Submission(NamedTuple):
@@ -122,10 +126,9 @@ def rows(page: Json) -> Iterator[Sequence[Attribute]]:
 def feed(
     after: int | None, job: Id | None, attributes: Sequence[str], wait: float, **filters: object
 ) -> Request:
-    cluster, _, proc = str(job).partition(".") if job is not None else ("", "", "")
-    if not all(part.isdecimal() for part in (cluster, proc) if part):
+    if not (named := (None, None) if job is None else parse_id(str(job))):
         raise GatewayError(f"{job!r} is not a job id; write CLUSTER or CLUSTER.PROC, such as 12.0.")
-    filters |= {"cluster": int(cluster) if cluster else None, "proc": int(proc) if proc else None}
+    filters |= {"cluster": named[0], "proc": named[1]}
     return Request(
         "POST", "events/query", {"after": after, "attributes": attributes, "wait": wait, **filters}
     )

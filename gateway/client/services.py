@@ -7,6 +7,7 @@ caller as `Refused`. To call one:
 """
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -16,11 +17,14 @@ from typing import Any, NamedTuple
 from gateway.classad import ClassAd
 from gateway.client import local
 from gateway.errors import GatewayError
-from gateway.transfer.channel import Broken, Channel
+from gateway.transfer.channel import CALL, Broken, Channel
+from gateway.transfer.lines import LINGER
 
 log = logging.getLogger(__name__)
 RETRY_PAUSE = 0.2
 MOST_CALLS = 200  # In progress. Further callers wait.
+MOST_KEPT = 300  # Lines that wait for a further call. Each holds a thread and a descriptor.
+_kept = threading.Semaphore(MOST_KEPT)
 
 
 class Caller(NamedTuple):
@@ -41,12 +45,9 @@ def _stand_by(home: str, services: Mapping[str, Service]) -> None:
     """One connection always waits at the server, so that a caller is put through at once."""
     room = threading.Semaphore(MOST_CALLS)
 
-    def answer(greeting: dict[str, Any], channel: Channel) -> None:
-        with channel:
-            serve(services, greeting, channel)
-        room.release()
-
-    while room.acquire():
+    while True:
+        with room:
+            pass  # While there is none, callers wait at the server.
         channel = None
         try:
             channel = Channel.open(local.connect(home), "steward/stand-by", {})
@@ -55,19 +56,37 @@ def _stand_by(home: str, services: Mapping[str, Service]) -> None:
         except (OSError, GatewayError):
             if channel:
                 channel.socket.close()
-            room.release()
             time.sleep(RETRY_PAUSE)
         else:
-            threading.Thread(target=answer, args=(greeting, channel), daemon=True).start()
+            threading.Thread(target=attend, args=(services, greeting, channel, room), daemon=True).start()
 
 
-def serve(services: Mapping[str, Service], greeting: dict[str, Any], channel: Channel) -> None:
+def attend(
+    services: Mapping[str, Service], greeting: dict[str, Any], channel: Channel, room: threading.Semaphore
+) -> None:
+    """Only on a worker's line does the server vouch for further calls. On others, a caller could forge one."""
+    with channel, contextlib.suppress(GatewayError):
+        while True:
+            with room:
+                went_well = _serve(services, greeting, channel)
+            if not (went_well and greeting["by_worker"] and _kept.acquire(blocking=False)):
+                return
+            try:
+                channel.socket.settimeout(LINGER)
+                greeting = channel.receive(CALL)
+                channel.socket.settimeout(None)
+            finally:
+                _kept.release()
+
+
+def _serve(services: Mapping[str, Service], greeting: dict[str, Any], channel: Channel) -> bool:
     name = greeting["service"]
     try:
         if name not in services:
             raise GatewayError(f"the steward has no service {name!r}.")
         caller = Caller(ClassAd.from_wire(greeting["job"] or {}), greeting["details"], greeting["by_worker"])
         services[name](caller, channel)
+        return True
     except Broken as error:
         log.info("a call to %s was cut short: %s", name, error)
     except GatewayError as error:
@@ -75,3 +94,4 @@ def serve(services: Mapping[str, Service], greeting: dict[str, Any], channel: Ch
     except Exception as error:
         log.exception("the service %s failed", name)
         channel.fail(f"the steward failed ({error!r}); its log has the details.")
+    return False

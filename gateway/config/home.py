@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 PERSONAL_HOME, SHARED_HOME = "~/.local/state/grid-gateway", "/var/lib/grid-gateway"
+SHARED_CONFIG = "/etc/grid-gateway/config"
 SHARED_MARK, SERVER_FOLDER = "shared", "server"
 
 
@@ -18,4 +19,7 @@ def home() -> str:
 
 def is_shared(folder: str) -> bool:
     """True for a shared service's folder, and for those that it gives its stewards."""
-    return os.path.lexists(os.path.join(folder, SHARED_MARK))
+    if os.path.lexists(os.path.join(folder, SHARED_MARK)):
+        return True
+    # Also before its first start, or its admin's `gw` would start a personal gateway and keep talking to that.
+    return folder == SHARED_HOME and os.path.exists(SHARED_CONFIG)

@@ -1,12 +1,14 @@
 """The knobs that the gateway acts on. This table gives the defaults, the checks and the manual's table.
 
-After changing it, run `python -m gateway.config.manual docs/configuration.md`.
+After changing it, run `make docs`.
 """
 
 from __future__ import annotations
 
 from gateway.config.knob import Knob
 from gateway.config.worker_knobs import WORKER_KNOBS
+
+USER_MAP_READERS = ("SCHEDD", "JOB_ROUTER", "NEGOTIATOR", "TOOL")
 
 # fmt: off
 KNOBS = [
@@ -60,8 +62,14 @@ KNOBS = [
     Knob("SUBMIT_REQUIREMENT_<name>", "", "expression", "A job is refused unless this is true."),
     Knob("SUBMIT_REQUIREMENT_<name>_REASON", "", "expression", "The text that the submitter is then shown."),
     Knob("SUBMIT_REQUIREMENT_<name>_IS_WARNING", "false", "boolean", "Warn, and admit the job all the same."),
+    Knob("IMMUTABLE_JOB_ATTRS", "", "list", "Attributes that nobody may edit once a job is queued."),
+    *(Knob(f"{part}_CLASSAD_USER_MAP_NAMES", "", "list", "Maps for `userMap()`.") for part in USER_MAP_READERS),
+    Knob("CLASSAD_USER_MAPFILE_<name>", "", "string", "The file that holds one of those maps."),
+    Knob("CLASSAD_USER_MAPDATA_<name>", "", "string", "The map's lines, if it has no file."),
 
     # Policy
+    Knob("SYSTEM_MAX_RELEASES", "-1", "integer",
+         "How often a job may be released, except by an administrator; -1 for no limit.", -1),
     Knob("PERIODIC_EXPR_INTERVAL", "60", "number",
          "Seconds between evaluations of policy expressions that read the clock."),
     *(knob for action, verb in (("HOLD", "holds"), ("RELEASE", "releases"), ("REMOVE", "removes"),

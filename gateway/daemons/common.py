@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import resource
 import sys
 import threading
 from collections.abc import Coroutine
@@ -13,6 +14,8 @@ from gateway.config import logs
 from gateway.config.home import SERVER_FOLDER, home, is_shared
 
 OLD_AUDIT_LOGS = 50
+CANCEL_AGAIN = 1  # Seconds.
+MOST_DESCRIPTORS = 65536
 
 
 def own_folder(role: str) -> str:
@@ -44,6 +47,12 @@ def take_turn(role: str) -> None:
     )
 
 
+def allow_many_connections() -> None:
+    """A login's usual limit of 1024 descriptors would not do for a few hundred workers."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_DESCRIPTORS)), hard))
+
+
 async def until_orphaned(*work: Coroutine[Any, Any, None]) -> None:
     """Do `work` until the master closes our pipe. If any of it fails, so do we, to be started again."""
     loop, closed = asyncio.get_running_loop(), asyncio.Event()
@@ -56,8 +65,11 @@ async def until_orphaned(*work: Coroutine[Any, Any, None]) -> None:
     threading.Thread(target=watch, daemon=True).start()
     tasks = [asyncio.ensure_future(each) for each in (closed.wait(), *work)]
     done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in pending:
-        task.cancel()
-    await asyncio.gather(*pending, return_exceptions=True)
+    # Again and again: asyncio's wait_for swallows a cancellation that comes together with its result, and an
+    # orphan that went on serving would keep anybody from starting a new master.
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=CANCEL_AGAIN)
     for task in done:
         task.result()

@@ -10,12 +10,11 @@ import time
 from gateway.client import Client
 from gateway.dagman import journal, parser, recovery, settings
 from gateway.dagman.link import PatientClient
-from gateway.dagman.manager import Interrupted, Manager
+from gateway.dagman.manager import START_AGAIN, Interrupted, Manager
 from gateway.dagman.options import Options
 from gateway.errors import GatewayError
 
 log = logging.getLogger("gateway.dagman")
-START_AGAIN = 75  # The job's on_exit_remove keeps it in the queue after this.
 
 
 class _Stamped(logging.Formatter):
@@ -31,25 +30,27 @@ def manage(client: Client, book: journal.Journal, job_id: str, options: Options)
     if book.found and is_restart and book.found.exit_code is not None:
         return book.found.exit_code
     graph = parser.read(options.files, options.use_dag_dir)
-    gc.freeze()  # The graph lasts as long as we do.
     chosen = settings.load(options, graph)
     record = recovery.recover(client, book, cluster, options, graph, chosen)
     for warning in graph.warnings:
         log.warning("WARNING: %s", warning)
     log.info("The DAG has %d nodes", len(graph.nodes))
     manager = Manager(client, job, options, graph, chosen, book, record)
+    gc.freeze()
+    gc.set_threshold(20_000)  # A round of nodes makes thousands of objects, and frees them by itself.
+    gc.enable()
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, lambda *_: manager.on_signal())
     try:
         return manager.run(is_takeover=not is_restart)
-    except (
-        GatewayError
-    ) as problem:  # Giving up now would leave nodes in the queue with nobody to follow them.
+    except GatewayError as problem:
+        # Giving up now would leave nodes in the queue with nobody to follow them.
         log.error("ERROR: %s", problem)
         raise Interrupted from None
 
 
 def main(arguments: list[str]) -> int:
+    gc.disable()  # Until the graph and its tables are frozen: they are large, and last as long as we do.
     os.environ.pop("GW_REMOTE", None)  # It may have come with the submitter's environment.
     options, job_id = Options.from_arguments(arguments), os.environ.pop("GW_JOB_ID")
     handler = logging.FileHandler(options.debug_log, encoding="utf-8", errors="surrogateescape")

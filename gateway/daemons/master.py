@@ -23,12 +23,14 @@ from gateway.client import local
 from gateway.client.local import Launch
 from gateway.config.home import SHARED_HOME, is_shared
 from gateway.config.home import home as default_home
+from gateway.daemons import stderr
 from gateway.daemons.host import logout_warning
 from gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from gateway.daemons.shared import Service
 
+LOG = "log/master.log"  # In the state folder: our standard error, and our children's.
 CANNOT_START = 78  # A child's exit status when starting it again would not help.
 HEALTHY_AFTER, LONGEST_PAUSE, STOP_GRACE = 2, 10, 10  # Seconds.
 
@@ -135,7 +137,7 @@ class Family:
             self._hear(more)
         elif process.wait() == CANNOT_START or (process.returncode > 0 and not self.ready):
             words = self.said.decode(errors="replace").strip()
-            raise GatewayError(words or f"the server failed; see {default_home()}/log/master.log")
+            raise GatewayError(words or f"the server failed; see {default_home()}/{LOG}")
 
     def _hear(self, more: bytes) -> None:
         self.said += more
@@ -207,6 +209,7 @@ def supervise(home: str, family: Family, detached: bool) -> None:
                 announce(home, detached)
                 announced = True
             os.utime(os.path.join(home, local.PRESENCE))
+            stderr.trim(f"{home}/{LOG}")
 
 
 def announce(home: str, detached: bool) -> None:
@@ -237,7 +240,7 @@ def serve(home: str, detached: bool, shared: bool) -> None:
         return
     try:
         if detached:
-            os.dup2(os.open(f"{home}/log/master.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
+            os.dup2(os.open(f"{home}/{LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
         with listen(home) as listener:
             supervise(home, Family(listener, Service(home) if shared else None), detached)
     finally:

@@ -19,7 +19,14 @@ from gateway.api.routing import FACTORY, FEED, LISTENER, POOL, ROUTER
 from gateway.client.local import READY
 from gateway.config import logs, settings
 from gateway.config.home import home, is_shared
-from gateway.daemons.common import own_folder, start_audit_log, start_logging, take_turn, until_orphaned
+from gateway.daemons.common import (
+    allow_many_connections,
+    own_folder,
+    start_audit_log,
+    start_logging,
+    take_turn,
+    until_orphaned,
+)
 from gateway.daemons.master import CANNOT_START
 from gateway.errors import GatewayError
 from gateway.local_pool.server import usage
@@ -76,6 +83,7 @@ async def serve(listener: socket.socket) -> None:
 def main() -> int:
     start_logging("server")
     take_turn("server")
+    allow_many_connections()
     start_audit_log()
     sys.setswitchinterval(0.001)  # So that a small request is not stuck behind the writer's bulk work.
     gc.freeze()

@@ -7,6 +7,7 @@ import os
 from gateway.client import services
 from gateway.client.steward import Follower, Link
 from gateway.config.home import home
+from gateway.daemons import stderr
 from gateway.daemons.common import start_logging, take_turn, until_orphaned
 from gateway.daemons.spooler import Spooler
 from gateway.gridmanager.manager import Gridmanager
@@ -51,6 +52,7 @@ async def serve() -> None:
 def main() -> None:
     start_logging("steward")
     take_turn("steward")
+    stderr.trim(f"{home()}/log/steward.err")  # Only a shared service has one. Each crash adds to it.
     gc.freeze()
     gc.set_threshold(50_000)
     asyncio.new_event_loop().run_until_complete(until_orphaned(serve()))

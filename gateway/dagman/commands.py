@@ -170,7 +170,10 @@ def _status_file(graph: Graph, words: Words, folder: str) -> None:
 
 
 def _job_state_log(graph: Graph, words: Words, folder: str) -> None:
-    graph.warnings.append(f"JOBSTATE_LOG {words.path('the file')} is not written. The .nodes.log file is.")
+    path = os.path.join(folder, words.path("the file"))
+    if graph.job_state_log not in ("", path):
+        graph.warnings.append(f"JOBSTATE_LOG {path} is ignored, as {graph.job_state_log} is named already.")
+    graph.job_state_log = graph.job_state_log or path
 
 
 # These speak of the whole DAG, and have no effect inside a splice.

@@ -7,6 +7,7 @@ the clusters in `doomed`. Given what was stored, a new engine goes on where the 
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gateway.dagman.graph import JOINS, ORDINARY, Graph, Kind, Node, Script
 from gateway.dagman.progress import NOT_SUBMITTED, REMOVED, SKIPPED, Ending, Progress, Run, State, Verdict
@@ -22,6 +23,17 @@ def describe(result: int) -> str:
     return f"died of signal {-result}" if result < 0 else f"exited with code {result}"
 
 
+class Step(NamedTuple):
+    """For the job state log. `what` is PRE, QUEUED, an event's type, JOBS or POST. A start has no result."""
+
+    time: float
+    node: Node
+    run: Run
+    what: str
+    result: int | None = None
+    proc: int = 0
+
+
 class Engine:
     def __init__(self, graph: Graph, policy: Policy, earlier: Progress, now: float) -> None:
         self.graph, self.policy, self.now = graph, policy, now
@@ -35,6 +47,7 @@ class Engine:
         self.changed: dict[Node, Run] = {}
         self.doomed: list[int] = []
         self.save_points: list[Node] = []  # That have just begun.
+        self.steps: list[Step] = []  # Only if the DAG has a job state log.
         self.tally: Counter[str] = Counter()
         self._unmet = [len(node.parents) for node in graph.vertices]
         self._ordinary_under_way = self._failed_services = 0
@@ -105,8 +118,8 @@ class Engine:
     def scripts_to_start(self) -> Iterator[tuple[Node, Script]]:
         for when, throttle in self.scripts.items():
             for node in () if when == "PRE" and self._paused else throttle.take(self.now):
-                if when == "PRE":
-                    self._run(node)
+                if when != "HOLD":
+                    self.note(node, self._run(node), when)
                 yield node, getattr(node.rules, when.lower())
 
     def nodes_to_submit(self, most: int) -> list[Node]:
@@ -120,9 +133,14 @@ class Engine:
 
     # What has happened.
 
+    def note(self, node: Node, run: Run, what: str, result: int | None = None, proc: int = 0) -> None:
+        if self.graph.job_state_log:
+            self.steps.append(Step(self.now, node, run, what, result, proc))
+
     def submitted(self, node: Node, cluster: int, size: int) -> None:
         run = self._run(node)
         run.cluster, run.size = cluster, size
+        self.note(node, run, "QUEUED")  # It gets no line, but the try is stored with its sequence number.
         self.tally["submitted"] += size
         self._track(node, run)
         self._set(node, QUEUED)
@@ -268,7 +286,8 @@ class Engine:
         self.counts[state] += 1
         if node.kind in ORDINARY:
             self._ordinary_under_way += (state in UNDER_WAY) - (before in UNDER_WAY)
-        self._failed_services += node.kind is Kind.SERVICE and state is FAILED
+        elif state is FAILED and node.kind is Kind.SERVICE:
+            self._failed_services += 1
         if run := self.runs.pop(node, None) if state is DONE else self.runs.get(node):
             run.state = state
             self.changed[node] = run
@@ -331,6 +350,7 @@ class Engine:
                 self.doomed.append(run.cluster)
 
     def _after_script(self, node: Node, run: Run, script: Script, result: int, detail: str) -> None:
+        self.note(node, run, script.when, result)
         reason = f"its {script.when} script {describe(result)}" + f"\n{detail}" * bool(detail)
         if script.when == "POST":
             run.result, run.reason = result, "; then ".join(filter(None, [run.reason, reason]))
@@ -349,6 +369,7 @@ class Engine:
             self._conclude(node, run)
 
     def _after_jobs(self, node: Node, run: Run) -> None:
+        self.note(node, run, "JOBS", run.result)
         if node.rules.post:
             self._enter(node, POST)
         else:

@@ -110,6 +110,7 @@ class Graph:
         self.environment: dict[str, str] = {}
         self.dot_file: DotFile | None = None
         self.status_file: StatusFile | None = None
+        self.job_state_log = ""
         self.warnings: list[str] = []
 
     def add(self, name: str, kind: Kind, work: Work) -> Node:

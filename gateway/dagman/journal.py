@@ -98,7 +98,7 @@ def _row(name: str, run: Run) -> list[object]:
     news, run.results_stored = run.results[run.results_stored :], len(run.results)
     times = round(run.began, 3), round(run.ended, 3)
     facts = run.pre_result, run.cluster, run.size, run.result, run.reason, run.culprit
-    return [name, run.state, run.retry, *times, *facts, news, run.failures]
+    return [name, run.state, run.retry, *times, *facts, news, run.failures, run.sequence]
 
 
 def _read(file: BinaryIO, path: str) -> tuple[Record | None, int]:

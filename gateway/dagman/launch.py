@@ -41,6 +41,12 @@ def _listed(text: str) -> str:
     return '"' + escape(text).replace('"', '""') + '"'
 
 
+def _identity(file: str) -> str:
+    """The file itself may be a link. The DAG's own files lie beside that link, and not beside its target."""
+    folder, name = os.path.split(file)
+    return os.path.join(os.path.realpath(folder), name)
+
+
 def write_submit_file(options: Options, extras: Extras) -> tuple[str, list[str]]:
     """Returns its path, and the warnings about the DAG."""
     if any(re.search(r"[\r\n]", text) for text in [*options.to_arguments(), *extras.environment.values()]):
@@ -61,7 +67,7 @@ def write_submit_file(options: Options, extras: Extras) -> tuple[str, list[str]]
         f"error = {escape(options.beside('lib.err'))}",
         f"log = {escape(options.beside('dagman.log'))}",
         f"batch_name = {escape(os.path.basename(options.files[0]))}+$(cluster)",
-        f"MY.DAG_File = {quoted(os.path.realpath(options.files[0]))}",
+        f"MY.DAG_File = {quoted(_identity(options.files[0]))}",
         "# The queue passes a hold, a release or a removal on to these jobs, even if DAGMan is dead.",
         'MY.OtherJobRemoveRequirements = "DAGManJobId =?= $(cluster) && DAG_OutlivesRemoval =!= true"',
         "# A DAGMan that was killed starts again, and goes on from its journal.",
@@ -92,9 +98,14 @@ def clear_away(options: Options) -> None:
             os.unlink(options.beside(suffix))
 
 
+def queued_as(client: Client, file: str) -> str:
+    """The cluster of the job that runs this DAG. Empty if there is none."""
+    same_dag = f"DAG_File =?= {unparse_old(_identity(file))} && JobStatus != 4"
+    return "".join(str(cluster) for (cluster,) in client.values(["ClusterId"], constraint=same_dag, limit=1))
+
+
 def refuse_if_queued(client: Client, file: str) -> None:
-    same_dag = f"DAG_File =?= {unparse_old(os.path.realpath(file))} && JobStatus != 4"
-    for (cluster,) in client.values(["ClusterId"], constraint=same_dag, limit=1):
+    if cluster := queued_as(client, file):
         raise GatewayError(f"{file} is in the queue already, as job {cluster}.")
 
 

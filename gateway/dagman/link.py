@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from gateway.classad import ClassAd
 from gateway.client import Client, CursorExpired, JobEvent, Status, Unavailable, protocol
 from gateway.dagman.progress import REMOVED
+from gateway.jobs import attempts
+from gateway.userlog.format import LOGGED
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.2
@@ -68,6 +70,14 @@ def _await_news(client: Client, owner: str, cursor: int) -> News:
     except CursorExpired:
         return News([], client.latest_event(), gap=True)
     return News(protocol.events(page), page["next"])
+
+
+def is_logged(event: JobEvent) -> bool:
+    """As in a job's own user log, where only a grid job is submitted to a resource."""
+    if event.type == "Delegated":
+        resource = event.data["resource"]
+        return resource != attempts.LOCAL_LANE and not resource.startswith(attempts.ROUTE)
+    return bool(event.data["text"]) if event.type == "Chirped" else event.type in LOGGED
 
 
 def jobs_of(client: Client, clusters: Collection[int], ended_too: bool) -> Iterator[ClassAd]:

@@ -24,6 +24,7 @@ MOST_AT_ONCE = 250  # Nodes in one submission.
 HALT_FILE_SECONDS = 2
 PROVISIONING_COMPLETE = 2
 REMOVED_EXIT_CODE = 2
+START_AGAIN = 75  # An exit code after which the job's on_exit_remove keeps it in the queue.
 _STATUS_AFTER = {
     "Started": Status.RUNNING,
     "Held": Status.HELD,
@@ -68,19 +69,24 @@ class Manager:
 
     def run(self, is_takeover: bool) -> int:
         """Returns DAGMan's exit code. Raises Interrupted."""
-        engine = self._engine
+        engine, exit_code = self._engine, START_AGAIN
+        self._reporter.announce(f"DAGMAN_STARTED {self._record.job}.0")
+        if not is_takeover:
+            self._reporter.announce("RECOVERY_STARTED", "RECOVERY_FINISHED")
         try:
             self._look_at_queue(ended_too=is_takeover)
             link.follow(self._client, self._job.string("Owner"), self._record.cursor, self._inbox.put)
             while True:
                 is_busy = self._act()
                 if engine.finished:
-                    return self._finish()
+                    exit_code = self._finish()
+                    return exit_code
                 deadlines = [self._reporter.write_due(), engine.next_deadline or float("inf")]
                 deadlines += [time.time() + HALT_FILE_SECONDS] * engine.halted
                 self._listen(0 if is_busy else min(deadlines) - time.time())
         finally:
             self._scripts.kill_all()
+            self._reporter.announce(f"DAGMAN_FINISHED {exit_code}")
 
     def _act(self) -> bool:
         """True if there is more to do at once."""
@@ -97,7 +103,7 @@ class Manager:
         if ready := engine.nodes_to_submit(MOST_AT_ONCE):
             for staged in self._submitter.stage(ready):
                 self._publish(staged)
-            self._store()
+        self._store()
         return is_busy or bool(ready)
 
     def _publish(self, staged: nodes.Staged) -> None:
@@ -112,7 +118,8 @@ class Manager:
         """Write down what has changed, and only then act on it."""
         engine = self._engine
         now = {"provisioned": engine.provisioned, "ending": engine.ending, "tally": dict(engine.tally)}
-        if engine.changed or facts or now != self._facts:
+        if engine.changed or engine.steps or facts or now != self._facts:
+            self._reporter.log_steps()  # First, so that a crash repeats lines rather than loses them.
             runs = [(node.name, run) for node, run in engine.changed.items()]
             self._journal.add(runs, sync, cursor=self._record.cursor, **now, **facts)
             self._log_changes()
@@ -188,8 +195,10 @@ class Manager:
             self._catch_up()
         for event in news.events:
             if node := engine.clusters.get(event.job.cluster):
-                ours.append((event, node.name))
                 engine.now = event.time
+                if link.is_logged(event):
+                    ours.append((event, node.name))
+                    engine.note(node, engine.runs[node], event.type, proc=event.job.proc)
                 self._on_event(event, node.kind)
             elif event.job.cluster == self._record.job and event.type in ("Removing", "Removed"):
                 self._on_removal()

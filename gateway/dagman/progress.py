@@ -47,6 +47,7 @@ class Run:
     culprit: str = ""  # The id of the first job that failed.
     results: list[tuple[int, int]] = field(default_factory=list)  # ProcId and result, as they ended.
     failures: int = 0
+    sequence: int = 0  # In the job state log.
     # Not stored.
     live: dict[int, Status] = field(default_factory=dict)
     results_stored: int = 0

@@ -13,6 +13,7 @@ from gateway.client import Client, JobEvent
 from gateway.config.text import read_text
 from gateway.dagman import drawing, reports
 from gateway.dagman.engine import Engine
+from gateway.dagman.jobstate import JobStateLog
 from gateway.dagman.options import Options
 from gateway.errors import GatewayError
 from gateway.userlog import format
@@ -34,6 +35,7 @@ class Reporter:
         self._sent: dict[str, Attribute] = {}
         self._is_last = False
         self._dot_numbers = count()
+        self._job_states = JobStateLog(path) if (path := engine.graph.job_state_log) else None
         self._reports = [_Periodic(self._update_ad, AD_SECONDS)]
         if file := engine.graph.status_file:
             self._reports.append(_Periodic(self._write_status, max(file.seconds, 1), file.always))
@@ -61,18 +63,28 @@ class Reporter:
                 with forgiving():
                     report.write()
 
+    def announce(self, *texts: str) -> None:
+        """Tell the job state log of DAGMan's own life."""
+        if self._job_states:
+            with forgiving():
+                self._job_states.announce(*texts)
+
+    def log_steps(self) -> None:
+        if self._job_states and self._engine.steps:
+            with forgiving():
+                self._job_states.add(self._engine.steps)
+            self._engine.steps.clear()
+
     def log_events(self, events: list[tuple[JobEvent, str]]) -> None:
         """Adds events, each with the name of its node, to the user log that all nodes share."""
         entries, host = [], {"host": socket.gethostname()}
         for event, name in events:
-            if event.type in format.LOGGED:
-                entry = format.entry(event.type, event.job, event.time, host | event.data)
-                if event.type == "Submitted":
-                    entry = entry.removesuffix(b"...\n") + os.fsencode(f"    DAG Node: {name}\n...\n")
-                entries.append(entry)
-        if entries:
-            with forgiving(), open(self._options.beside("nodes.log"), "ab", buffering=0) as file:
-                file.write(b"".join(entries))
+            entry = format.entry(event.type, event.job, event.time, host | event.data)
+            if event.type == "Submitted":
+                entry = entry.removesuffix(b"...\n") + os.fsencode(f"    DAG Node: {name}\n...\n")
+            entries.append(entry)
+        with forgiving(), open(self._options.beside("nodes.log"), "ab", buffering=0) as file:
+            file.write(b"".join(entries))
 
     def _update_ad(self) -> None:
         now = reports.job_attributes(self._engine)

@@ -105,11 +105,12 @@ def metrics(engine: Engine, record: Record, parent: int | None) -> str:
     counts = Counter(
         {f"{name}{ending}": 0 for name in ("nodes", *names.values()) for ending in ("", *endings.values())}
     )
-    ran = 0
-    for node in engine.graph.nodes.values():
-        name, ending = names.get(node.kind, "nodes"), endings.get(engine.states[node.index])
-        counts.update([name, name + ending] if ending else [name])
-        ran += bool(ending) and not (node.done and node.kind in ORDINARY)
+    ran, nodes = 0, engine.graph.nodes.values()
+    alike = Counter((node.kind, engine.states[node.index], node.done) for node in nodes)
+    for (kind, state, was_done), size in alike.items():
+        name, ending = names.get(kind, "nodes"), endings.get(state)
+        counts.update(dict.fromkeys([name, name + ending] if ending else [name], size))
+        ran += size * (bool(ending) and not (was_done and kind in ORDINARY))
     number = record.rescue_file[-3:]
     report = {
         "client": "condor_dagman",

@@ -14,7 +14,7 @@ from gateway.dagman.throttle import Policy
 from gateway.errors import GatewayError
 
 
-class Step(NamedTuple):
+class Stage(NamedTuple):
     node: Node
     state: State
     seconds: float
@@ -33,7 +33,7 @@ class Standing:
                 rescue.apply(record.rescue_file, graph, keep_retries=False)
         self.engine = Engine(graph, Policy(), record.progress, time.time())
 
-    def critical_path(self) -> list[Step]:
+    def critical_path(self) -> list[Stage]:
         """The node that ended last or has been going longest, after each parent that held it up."""
         runs, nodes = self.record.progress.runs, self.engine.graph.nodes
         last = (
@@ -46,11 +46,11 @@ class Standing:
             run = runs[node.name]  # A node that took no time ends at the same moment as its parent.
             return run.ended or last, not node.children, -run.began
 
-        path: list[Step] = []
+        path: list[Stage] = []
         candidates = [node for node in nodes.values() if node.name in runs and node.kind in ORDINARY]
         while candidates:
             latest = max(candidates, key=lateness)
             run = runs[latest.name]
-            path.append(Step(latest, run.state, max((run.ended or last) - run.began, 0)))
+            path.append(Stage(latest, run.state, max((run.ended or last) - run.began, 0)))
             candidates = [parent for parent in latest.real_parents() if parent.name in runs]
         return path[::-1]

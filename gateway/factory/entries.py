@@ -85,9 +85,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             raise GatewayError(f"{odd[0]!r} cannot be an attribute's name.")
         try:
             check_wire(self.job)
-            start = unparse(
-                parse(self.start)
-            )  # Without any comment, since it goes inside another expression.
+            start = unparse(parse(self.start))  # Without comments: it goes inside another expression.
             for text in (start_rule(start, self.runtime), *self.attributes.values()):
                 parse(text)
         except ParseError as error:

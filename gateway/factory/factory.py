@@ -18,17 +18,17 @@ import msgspec
 from gateway.classad import ClassAd, WireAd
 from gateway.config.settings import Config
 from gateway.errors import GatewayError
-from gateway.factory import demand, entries, jobs, pilots, plan, review
+from gateway.factory import demand, entries, jobs, pilots, plan, review, stock
 from gateway.factory.entries import Entry
-from gateway.factory.pilots import ENTRY, SERIES, Pilot
+from gateway.factory.pilots import ENTRY, SERIES
 from gateway.factory.plan import Limits, Standing
 from gateway.factory.record import Failure, Record
 from gateway.factory.status import EntryStatus, status_of
+from gateway.factory.stock import GLIDEIN, NOTES, RECORD
 from gateway.jobs import events
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, id_of
 from gateway.jobs.owners import user_name
 from gateway.local_pool.matching import Demand
-from gateway.local_pool.pilot.order import pilot_of_slot
 from gateway.local_pool.worker import machine
 from gateway.schedd.roles import Queue, Transaction
 from gateway.schedd.store import StoreError
@@ -38,12 +38,11 @@ from gateway.security.accounts import job_account
 from gateway.security.tokens import Token
 
 log = logging.getLogger(__name__)
-KEY, GLIDEIN, RECORD = "pilots ", "factory glidein ", "factory record "  # How submissions and notes begin.
+KEY = "pilots "  # How the keys of our submissions begin.
 SHORTEST_PAUSE, TIME_SHARE = 0.05, 0.1
 TOKEN_LIFETIME = 90 * 86400  # For the wait in a site's queue. A token goes when its pilot does.
 ABILITIES_LIFETIME = 86400
 MOST_GLIDEINS = 100  # For each user.
-NO_PORT = "the gateway takes no TLS connections; set TLS_LISTEN"
 
 
 class Pool(Protocol):
@@ -78,9 +77,7 @@ class Factory:
             try:
                 await self.settle()
                 resting = not self._standings
-            except (
-                Exception
-            ):  # A factory that cannot count submits nothing, and must not cost the queue its server.
+            except Exception:  # One that cannot count submits nothing, and must not end the server.
                 log.exception("the factory's round failed")
                 resting, interval = False, max(interval, 5)
             spent = time.thread_time() - began
@@ -160,58 +157,27 @@ class Factory:
 
     async def settle(self) -> None:
         async with self._lock:
-            notes, found, now = await self._queue.notes("factory "), await self._jobs(), time.time()
-            standings, relays = self._take_stock(notes, found)
-            limits, changes, urls = Limits.of(self._queue.config), review.Changes(), {}
+            notes, found, now = await self._queue.notes(NOTES), await self._jobs(), time.time()
+            standings = stock.take(self._configured, notes, found, self._pool.occupancy() if found else {})
+            limits, changes, ours = Limits.of(self._queue.config), review.Changes(), self._urls()
             for standing in standings.values():
-                urls[standing.name] = self._way_back(standing, relays.get(standing.name), now, changes)
+                review.review_way_back(standing, ours, now, changes)
                 review.review_pilots(standing, limits, now, changes)
             plan.decide([*standings.values()], self._needs(standings.values(), now), limits, now)
             await self._store(standings.values(), notes, changes)
             self._standings, self._ours = standings, _by_token(found)
             for standing in standings.values():
-                await self._act(standing, urls[standing.name], relays.get(standing.name), limits, now)
+                await self._act(standing, limits, now)
 
     async def _jobs(self) -> list[ClassAd]:
         return [job for job in await self._queue.keyed(KEY) if job.string(ENTRY)]
 
-    def _take_stock(
-        self, notes: dict[str, str], found: list[ClassAd]
-    ) -> tuple[dict[str, Standing], dict[str, ClassAd]]:
-        own = [
-            msgspec.json.decode(text, type=Entry) for name, text in notes.items() if name.startswith(GLIDEIN)
-        ]
-        defined = {entry.name: entry for entry in (*self._configured, *own)}
-        standings, relays, in_pool = {}, {}, dict[str, bool]()
-        for name in dict.fromkeys([*defined, *(job.string(ENTRY) for job in found)]):
-            record = msgspec.json.decode(notes.get(RECORD + name, "{}"), type=Record)
-            standings[name] = Standing(name, entry := defined.get(name), record)
-            record.redefine(entry.digest() if entry else record.definition)
-        for slot, busy in self._pool.occupancy().items() if found else ():
-            in_pool[pilot_of_slot(slot)] = busy or in_pool.get(pilot_of_slot(slot), False)
-        for job in found:
-            if job.string(SERIES):
-                standings[job.string(ENTRY)].pilots.append(Pilot.of(job, in_pool))
-            else:
-                relays[job.string(ENTRY)] = job
-        return standings, relays
-
-    def _way_back(
-        self, standing: Standing, relay: ClassAd | None, now: float, changes: review.Changes
-    ) -> list[str]:
-        """The addresses that its new pilots are to try."""
-        entry, url = standing.entry, self._port.url
-        standing.unreachable = "waiting for its relay" if entry and entry.relay else ""
-        relayed = review.review_relay(standing, relay, now, changes) if relay else []
-        if not entry or entry.own_script:
-            standing.unreachable = ""
+    def _urls(self) -> list[str]:
+        """Of our TLS port. Not every node can look our name up, so the address follows it."""
+        if not (url := self._port.url):
             return []
-        if not url:
-            standing.unreachable = NO_PORT
-        if not url or entry.relay or entry.url:
-            return relayed if entry.relay else [entry.url]
         host, port = trust.address(url)
-        everywhere = host == self._queue.config.string("FULL_HOSTNAME")  # Not every node can look it up.
+        everywhere = host == self._queue.config.string("FULL_HOSTNAME")
         return [url, trust.url(self._queue.config.string("IP_ADDRESS"), port)] if everywhere else [url]
 
     def _needs(self, standings: Iterable[Standing], now: float) -> list[demand.Need] | None:
@@ -240,9 +206,8 @@ class Factory:
             for name, text in changed.items():
                 queue.note(name, text)
             for id, (pilot, why) in doomed.items():
-                if (job := queue.job(id)) and job["JobStatus"] == pilot.job[
-                    "JobStatus"
-                ]:  # It may have started.
+                job = queue.job(id)
+                if job and job["JobStatus"] == pilot.job["JobStatus"]:  # It may have started meanwhile.
                     changes.add(id, events.Removing(f"The factory removed the pilot: {why}"))
             for id, happened in changes.events.items():
                 queue.apply(id, happened)
@@ -251,22 +216,21 @@ class Factory:
         if changed or doomed or changes.events:
             await self._queue.transact(store)
 
-    async def _act(
-        self, standing: Standing, urls: list[str], relay: ClassAd | None, limits: Limits, now: float
-    ) -> None:
-        entry, record = standing.entry, standing.record
+    async def _act(self, standing: Standing, limits: Limits, now: float) -> None:
+        entry, record, relay = standing.entry, standing.record, standing.relay
         in_demand = (
             entry and entry.relay and (standing.demand or entry.pressure) and not standing.downtime(now)
         )
         try:
             if entry and standing.submit:
-                await self._submit(entry, range(record.serial - standing.submit, record.serial), urls, now)
+                serials = range(record.serial - standing.submit, record.serial)
+                await self._submit(entry, serials, standing.urls, now)
             if entry and entry.relay and not relay and (in_demand or standing.pilots):
                 if standing.pilots or record.paused_until(limits.first_pause, now) <= now:
                     await self._submit_relay(entry, record.relay_port)
             elif relay and not (in_demand or standing.pilots or standing.submit or standing.demand is None):
                 ending = [events.Removing("No pilot needs the relay")]
-                await self._queue.transact(lambda queue: queue.apply(pilots.id_of(relay), ending))
+                await self._queue.transact(lambda queue: queue.apply(id_of(relay), ending))
         except StoreError:
             raise
         except (GatewayError, OSError) as error:
@@ -312,7 +276,7 @@ class Factory:
 
 
 def _by_token(found: list[ClassAd]) -> dict[str, JobId]:
-    return {pilots.token_of(job): pilots.id_of(job) for job in found if job.string(SERIES)}
+    return {pilots.token_of(job): id_of(job) for job in found if job.string(SERIES)}
 
 
 def _dump(value: Entry | Record) -> str:

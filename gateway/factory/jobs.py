@@ -13,6 +13,7 @@ from gateway.config.settings import Config
 from gateway.factory import bundle, entries
 from gateway.factory.demand import attributes_of
 from gateway.factory.entries import Entry
+from gateway.jobs import attempts
 from gateway.local_pool.pilot.order import ORDER, TOKEN, Order
 from gateway.submit import words
 
@@ -24,6 +25,7 @@ def shared_ad(entry: Entry) -> ClassAd:
     """A pilot stays in the queue until the factory has counted it."""
     ad = ClassAd.from_wire(entry.job)
     ad.update(LeaveJobInQueue=True, PilotRuntime=entry.runtime, PilotOwnScript=entry.own_script)
+    ad[attempts.CARRIED] = True  # The nodes need to see neither our installation nor the logs' folder.
     return ad
 
 

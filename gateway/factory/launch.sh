@@ -8,7 +8,7 @@ for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 pyt
 done
 
 exec "$python" -I -S - <<'END'
-import hashlib, http.client, json, os, ssl, sys, tempfile, time
+import hashlib, http.client, json, os, signal, ssl, sys, tempfile, time
 
 order, began = json.loads(os.environ["GW_PILOT"]), time.monotonic()
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -40,9 +40,12 @@ def fetch():
 url, content = fetch()
 order["runtime"] = order["runtime"] and max(order["runtime"] - int(time.monotonic() - began), 1)
 os.environ["GW_PILOT"] = json.dumps(order)
+# Until the pilot takes the signal over. One that is removed as it starts must leave nothing on the node.
+signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 with tempfile.NamedTemporaryFile(prefix="gw-pilot-", suffix=".pyz") as file:
     file.write(content)
     file.flush()
+    os.fchmod(file.fileno(), 0o644)  # Root's jobs run as another account, and condor_chirp is in here.
     sys.path.insert(0, file.name)
     from gateway.local_pool.pilot.main import main
 

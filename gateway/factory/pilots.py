@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gateway.classad import ClassAd
 from gateway.jobs import attempts, copies
 from gateway.jobs.attempts import AttemptState
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, id_of
 from gateway.jobs.states import HoldCode, Status
 
 ENTRY, SERIES = "PilotEntry", "PilotSeries"  # Nobody can set or edit these, so they are a pilot's identity.
@@ -61,6 +61,11 @@ class Pilot(NamedTuple):
         return self.job.integer("QDate", 0)
 
     @property
+    def started(self) -> float:
+        """When we heard of it. JobCurrentStartDate is by the site's clock, which may be far from ours."""
+        return self.figure("ShadowBday")
+
+    @property
     def log_file(self) -> str:
         name = self.job.string("Err", os.devnull)
         return "" if name == os.devnull else os.path.join(self.job.string("Iwd"), name)
@@ -73,7 +78,7 @@ class Pilot(NamedTuple):
     def age(self, now: float) -> float:
         """Of its present run."""
         running = self.job.integer("JobStatus") == Status.RUNNING
-        return max(now - (self.figure("JobCurrentStartDate") or now), 0) if running else 0
+        return max(now - (self.started or now), 0) if running else 0
 
     def seconds(self, now: float) -> float:
         return self.figure("RemoteWallClockTime") + self.age(now)
@@ -99,7 +104,7 @@ class Pilot(NamedTuple):
             return "" if self.has_worked(now) else f"it ended after only {self.seconds(now):.0f} seconds"
         if not job.boolean("PilotJoined"):
             return "it ended without having joined the pool"
-        in_vain = wanted_since is not None and wanted_since <= job.number("JobCurrentStartDate", 0)
+        in_vain = wanted_since is not None and wanted_since <= self.started
         return "it ran none of the jobs that were waiting" if in_vain and not self.has_worked(now) else ""
 
     def uselessness(self, now: float, join_timeout: float) -> str:
@@ -114,10 +119,6 @@ class Pilot(NamedTuple):
         if self.state in (State.STARTING, State.IDLE) and self.age(now) > runtime_of(job) + join_timeout:
             return "it has outlived its time"
         return ""
-
-
-def id_of(job: ClassAd) -> JobId:
-    return JobId(job.integer("ClusterId", 0), job.integer("ProcId", 0))
 
 
 def runtime_of(job: ClassAd) -> int:

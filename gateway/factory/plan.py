@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.classad import ClassAd
 from gateway.config.settings import Config
 from gateway.factory.demand import Need
 from gateway.factory.entries import Entry
@@ -47,7 +48,9 @@ class Standing:
     entry: Entry | None
     record: Record
     pilots: list[Pilot] = field(default_factory=list)
-    unreachable: str = ""  # Why a pilot could not call back.
+    relay: ClassAd | None = None  # Its job.
+    urls: list[str] = field(default_factory=list)  # What a new pilot is to call,
+    unreachable: str = ""  # or why it could not.
 
     demand: int | None = None  # Jobs that it could run.
     wanted: int = 0  # Spare pilots, for its share of them.
@@ -170,9 +173,8 @@ def _remove(standing: Standing, limits: Limits, now: float) -> None:
     surplus = min(_supply(standing) - standing.wanted, len(pending))
     record.surplus_since = (record.surplus_since or now) if surplus > 0 else None
     if record.surplus_since is not None and now - record.surplus_since >= limits.surplus_time:
-        newest = sorted(pending, key=lambda pilot: pilot.id, reverse=True)[
-            :surplus
-        ]  # The others are nearer their turn.
+        # The others are nearer their turn.
+        newest = sorted(pending, key=lambda pilot: pilot.id, reverse=True)[:surplus]
         doomed += [(pilot, "it is no longer needed") for pilot in newest]
     standing.remove = doomed[: max(limits.removal_rate - len(record.removals), 0) * limits.may_remove]
     record.removals += [now] * len(standing.remove)

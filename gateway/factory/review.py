@@ -46,7 +46,20 @@ def review_pilots(standing: Standing, limits: Limits, now: float, changes: Chang
     standing.pilots = [pilot for pilot in standing.pilots if pilot.state is not State.ENDED]
 
 
-def review_relay(standing: Standing, job: ClassAd, now: float, changes: Changes) -> list[str]:
+def review_way_back(standing: Standing, ours: list[str], now: float, changes: Changes) -> None:
+    """`ours` are the addresses of the gateway's TLS port."""
+    entry = standing.entry
+    standing.unreachable = "waiting for its relay" if entry and entry.relay else ""
+    relayed = _review_relay(standing, standing.relay, now, changes) if standing.relay else []
+    if not entry or entry.own_script:
+        standing.unreachable = ""
+    elif not ours:
+        standing.unreachable = "the gateway takes no TLS connections; set TLS_LISTEN"
+    else:
+        standing.urls = relayed if entry.relay else [entry.url] if entry.url else ours
+
+
+def _review_relay(standing: Standing, job: ClassAd, now: float, changes: Changes) -> list[str]:
     """Returns the addresses at which it takes pilots' calls."""
     relay = Pilot.of(job, {})
     if relay.state in (State.HELD, State.ENDED):

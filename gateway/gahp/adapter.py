@@ -16,7 +16,6 @@ from msgspec import Struct
 from gateway.classad import ClassAd
 from gateway.config import sites
 from gateway.errors import GatewayError
-from gateway.jobs import attempts
 from gateway.jobs.attempts import TOKEN_PATTERN, token_at
 from gateway.jobs.events import Outcome
 
@@ -29,12 +28,14 @@ __all__ = [
     "Done",
     "Entrance",
     "Later",
+    "NotSent",
     "Outcome",
     "Piece",
     "Refused",
     "Reply",
     "Seen",
     "State",
+    "Talk",
     "Target",
     "Task",
     "Unknown",
@@ -49,16 +50,6 @@ class Target(NamedTuple):
 
     resource: str  # A grid_resource. Its first word is the grid type, which names the adapter.
     options: Mapping[str, str] = {}
-
-    @classmethod
-    def at(cls, lane: str, options: Mapping[str, str]) -> "Target":
-        """The options of a named site say what its lane stands for."""
-        return cls(options.get(sites.RESOURCE, lane), {name: text for name, text in options.items() if text})
-
-    @classmethod
-    def of(cls, job: ClassAd) -> "Target":
-        """That of the job's attempt."""
-        return cls.at(job.string(attempts.RESOURCE), attempts.options_of(job))
 
     @property
     def lane(self) -> str:
@@ -170,6 +161,10 @@ class Unreachable(GatewayError):
     """The whole call failed. No job changes state, and the resource counts as down until a call succeeds."""
 
 
+class NotSent(Unreachable):
+    """From `submit`: nothing of this call has left this machine, so its jobs are free to go elsewhere."""
+
+
 class Denied(GatewayError):
     """The site does not let us in, or we do not trust it. The jobs are held until a call succeeds."""
 
@@ -265,9 +260,6 @@ class Adapter(ABC):
     def log_out(self) -> str:
         raise self._unable("log out")
 
-    def _unable(self, what: str) -> GatewayError:
-        return GatewayError(f"the grid type {self.target.grid_type} cannot {what}.")
-
     def inventory(self) -> Mapping[str, str]:
         """For `gw cloud`: by token, a description of all at the site that carries our GATEWAY_ID."""
         raise GatewayError(f"{self.target.grid_type} is not a cloud.")
@@ -275,6 +267,9 @@ class Adapter(ABC):
     def watch(self, seconds: float) -> Mapping[str, Seen] | None:
         """Wait up to `seconds` for news that costs the site nothing, by token. None if there never is any."""
         return None
+
+    def _unable(self, what: str) -> GatewayError:
+        return GatewayError(f"the grid type {self.target.grid_type} cannot {what}.")
 
 
 on_progress: ContextVar[Callable[[], None]] = ContextVar("on_progress", default=lambda: None)

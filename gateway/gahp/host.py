@@ -14,6 +14,7 @@ from gateway.gahp import messages
 from gateway.gahp.adapter import (
     Adapter,
     Denied,
+    NotSent,
     Refused,
     Reply,
     Seen,
@@ -25,6 +26,7 @@ from gateway.gahp.adapter import (
 )
 from gateway.gahp.messages import Answer, Call, Description, Failure, News, Replies, Trouble, Verb
 from gateway.gahp.server import Command, Post
+from gateway.gahp.targets import target_at
 from gateway.jobs import reservations
 from gateway.jobs.attempts import ADAPTERS
 
@@ -49,8 +51,8 @@ def adapter_class(grid_type: str) -> type[Adapter]:
 def adapter_for(config: Config, lane: str) -> Adapter:
     """In this process, for a command that needs no job."""
     site = sites.options(config, lane)
-    kind = adapter_class(Target.at(lane, site).grid_type)
-    return kind(Target.at(lane, {name: config.string(name) for name in kind.settings} | site))
+    kind = adapter_class(target_at(lane, site).grid_type)
+    return kind(target_at(lane, {name: config.string(name) for name in kind.settings} | site))
 
 
 class Host:
@@ -117,7 +119,7 @@ def _submit(adapter: Adapter, tasks: list[Task]) -> list[Reply]:
 
 def _failure(error: Exception) -> Failure:
     if isinstance(error, Unreachable):
-        return Failure(Trouble.UNREACHABLE, str(error))
+        return Failure(Trouble.UNREACHABLE, str(error), sent=not isinstance(error, NotSent))
     if isinstance(error, GatewayError):
         return Failure(Trouble.DENIED if isinstance(error, Denied) else Trouble.REFUSED, str(error))
     log.error("a call failed", exc_info=error)

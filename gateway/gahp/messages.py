@@ -99,6 +99,7 @@ class Failure(msgspec.Struct, tag=True):
 
     trouble: Trouble
     reason: str
+    sent: bool = True  # Whether the site may have heard of it.
 
 
 Answer = Description | Replies | News | Piece | Entrance | Failure

@@ -5,6 +5,7 @@ import itertools
 import os
 import shlex
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from enum import Flag, auto
@@ -20,7 +21,7 @@ from gateway.gahp.messages import Answer, Call, Failure, News, Replies, Trouble,
 from gateway.jobs import attempts
 from gateway.submit.description import Description
 
-__all__ = ["AdapterSuite", "Can", "Pipe", "Site"]
+__all__ = ["AdapterSuite", "Can", "Site"]
 
 _SERIES, _NUMBERS = os.urandom(4).hex(), itertools.count(1)
 _ENDED = (State.FINISHED, State.KILLED, State.RECLAIMED)
@@ -43,7 +44,7 @@ class Can(Flag):
     ERROR = auto()  # and, apart from that, its standard error.
 
 
-class Site:
+class Site(ABC):
     """How the suite makes jobs, and sees behind the adapter's back what became of them.
 
     The defaults suit a site that runs sh and sees `folder`, in which the adapter and the jobs must be able
@@ -102,9 +103,9 @@ class Site:
         """Whether the payload was still there to answer `finish`."""
         return (self.folder / f"{task.token}.ended").exists()
 
+    @abstractmethod
     def leftovers(self, task: Task) -> Sequence[object]:
         """Whatever the adapter made for the task that still exists."""
-        raise NotImplementedError("a Site must say how to look for leftovers")
 
     def outage(self) -> AbstractContextManager[object] | None:
         """A block within which the site does not answer. None if that cannot happen."""

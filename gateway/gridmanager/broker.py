@@ -16,13 +16,14 @@ from gateway.gridmanager.broker_sites import Traffic
 from gateway.gridmanager.machine import Attempt, Happenings
 from gateway.gridmanager.site import Site
 from gateway.jobs import attempts, events, replicas
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, id_of
 from gateway.jobs.replicas import Replica
 from gateway.jobs.states import Status
 from gateway.waiting import nap
 
 PAGE, MOST_PASSED_OVER = 1000, 5000  # Jobs that no site can take may be this many ahead of one that it can.
 PING_PATIENCE = 2  # Seconds for which a slow site holds up the jobs that others could take.
+FIRST_PING_PATIENCE = 8  # The first call to a site also starts its adapter, and may have to log in.
 SHORTEST_TICK, LONGEST_TICK, REPORT_INTERVAL = 0.25, 30, 1
 EFFORT = 0.2  # The most of the steward's time that choosing may take.
 
@@ -122,7 +123,7 @@ class Broker:
             catalogue = await self._catalogue(jobs)
             board, chosen = Board(self._board().sites.values(), catalogue), defaultdict(list)
             for job in jobs:
-                id = JobId(job.integer("ClusterId", 0), job.integer("ProcId", 0))
+                id = id_of(job)
                 if choice := board.place(job, self._left.get(id, "")):
                     self._left.pop(id, None)
                     job.update(choice[1])
@@ -139,9 +140,10 @@ class Broker:
         stale = [
             n for n in sites.names(self._link.config) if now - self._pinged.get(n, -interval) >= interval
         ]
+        patience = PING_PATIENCE if self._pinged.keys() >= set(stale) else FIRST_PING_PATIENCE
         self._pinged |= dict.fromkeys(stale, float("inf"))
         if pings := {name: self._tasks.create_task(self._ping(name)) for name in stale}:
-            await asyncio.wait(pings.values(), timeout=PING_PATIENCE)
+            await asyncio.wait(pings.values(), timeout=patience)
         for name, ping in pings.items():
             if not ping.done():
                 self._traffic[name].trouble = self._traffic[name].trouble or "it has yet to answer"

@@ -10,6 +10,7 @@ from gateway.config import sites
 from gateway.config.settings import Config
 from gateway.jobs import events
 from gateway.jobs.events import AttemptEvent
+from gateway.jobs.glue import GLUE
 from gateway.jobs.states import HoldCode
 
 BOOKMARK = "sites"
@@ -17,29 +18,7 @@ REMEMBERED_STARTS = 100
 FIRST_GUESS = 0.05  # Seconds between starts at a site that we have not tried. All such sites tie.
 FAILURE_MEMORY, FAILURE_COST = 600, 60  # Seconds for which a failure counts, and the wait that it is worth.
 SHORTEST_GRUDGE = 60
-NO_LIMIT = 999_999_999  # As GLUE says it.
 _SITES_FAULT = (HoldCode.UNSPECIFIED, HoldCode.CORRUPTED_CREDENTIAL)
-_GLUE = {
-    "GlueCEUniqueID": "MY.Name",
-    "GlueCEName": "MY.Name",
-    "GlueCEInfoHostName": "MY.Machine",
-    "GlueCEInfoLRMSType": "MY.BatchSystem",
-    "GlueCEInfoTotalCPUs": "MY.TotalCpus",
-    "GlueCEStateStatus": 'MY.Available ? "Production" : "Closed"',
-    "GlueCEStateWaitingJobs": "MY.IdleJobs",
-    "GlueCEStateRunningJobs": "MY.RunningJobs",
-    "GlueCEStateTotalJobs": "MY.IdleJobs + MY.RunningJobs",
-    "GlueCEStateFreeJobSlots": "MY.FreeJobSlots",
-    "GlueCEStateFreeCPUs": "MY.IdleJobs > 0 ? 0 : max({0, (MY.TotalCpus ?: MY.MaxJobs) - MY.RunningJobs})",
-    "GlueCEStateEstimatedResponseTime": "int(MY.ExpectedWait)",
-    "GlueCEPolicyMaxTotalJobs": "MY.MaxJobs",
-    "GlueCEPolicyMaxWallClockTime": f"MY.MaxRuntime / 60 ?: {NO_LIMIT}",
-    "GlueCEPolicyMaxCPUTime": f"MY.MaxRuntime / 60 ?: {NO_LIMIT}",
-    "GlueHostMainMemoryRAMSize": "MY.Memory",
-    "GlueHostArchitectureSMPSize": "MY.Cpus",
-    "GlueHostArchitecturePlatformType": "MY.Arch",
-    "GlueHostOperatingSystemName": "MY.OpSysName",
-}
 
 
 @dataclass(frozen=True)
@@ -127,7 +106,7 @@ def candidate(config: Config, name: str, observed: Observed) -> Candidate:
     options, most = sites.options(config, lane), sites.most_jobs(config, lane)
     kind, *rest = options[sites.RESOURCE].split()
     kind, *rest = rest if kind.lower() in ("batch", "blah") and rest else [kind, *rest]
-    ad = ClassAd({glue: parse(text) for glue, text in _GLUE.items()})
+    ad = ClassAd({each.name: parse(each.of_site) for each in GLUE if each.of_site})
     ad.update(Machine=_host(rest) or config.string("FULL_HOSTNAME"), BatchSystem=kind.lower())
     ad["SupportReservation"] = kind.lower() == "slurm"
     try:

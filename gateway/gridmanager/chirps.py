@@ -11,7 +11,7 @@ from gateway.gahp.messages import Verb
 from gateway.gridmanager.machine import Attempt
 from gateway.gridmanager.site import Site
 from gateway.jobs import attempts
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import id_of
 from gateway.submit import chirping
 
 if TYPE_CHECKING:
@@ -32,5 +32,5 @@ async def _collect(manager: "Gridmanager", site: Site, attempt: Attempt) -> None
     job.update({attempts.RESOURCE: site.target.lane, attempts.OPTIONS: json.dumps(dict(site.target.options))})
     piece = await manager.ask(Verb.PEEK, job, [chirping.FILE, 0, chirping.LARGEST_FILE])
     if isinstance(piece, Piece) and (said := [*chirping.events_in(job, piece.text, attempt.chirps)]):
-        await manager.link.report([(JobId(job.integer("ClusterId", 0), job.integer("ProcId", 0)), said)])
+        await manager.link.report([(id_of(job), said)])
         attempt.chirps = said[-1].line

@@ -20,7 +20,7 @@ from gateway.gridmanager.hearsay import readable
 from gateway.jobs import attempts, events
 from gateway.jobs.attempts import AttemptState, Standing
 from gateway.jobs.events import AttemptEvent
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, id_of
 from gateway.jobs.states import HoldCode, Status
 from gateway.submit.chirping import events_in
 
@@ -91,7 +91,7 @@ class Attempt:
 
     @property
     def id(self) -> JobId:
-        return JobId(self.job.integer("ClusterId", 0), self.job.integer("ProcId", 0))
+        return id_of(self.job)
 
     def enter(self, phase: Phase) -> None:
         if phase is not self.phase:

@@ -15,6 +15,7 @@ from gateway.config import sites
 from gateway.gahp.adapter import Target, Task
 from gateway.gahp.client import Gahp, adapter_command
 from gateway.gahp.messages import Answer, Call, Description, Failure, Trouble, Verb
+from gateway.gahp.targets import target_at, target_of
 from gateway.gridmanager import chirps
 from gateway.gridmanager.broker import Broker
 from gateway.gridmanager.hearsay import readable
@@ -65,7 +66,7 @@ class Gridmanager:
 
     async def ask(self, verb: Verb, job: ClassAd, arguments: list[str | int]) -> Answer:
         """For a verb that changes nothing about the job's attempt."""
-        target = Target.of(job)
+        target = target_of(job)
         call = Call.of(target, [Task(job.string(attempts.TOKEN), job, job.string(attempts.REMOTE_ID))])
         call.arguments = arguments
         timeout = self.link.config.number("GRIDMANAGER_GAHP_CALL_TIMEOUT")
@@ -76,7 +77,7 @@ class Gridmanager:
             site.probe_now()
 
     def _resume(self, job: ClassAd) -> None:
-        site, attempt = self._site(Target.of(job)), Attempt.recovered(job, self.link.seq)
+        site, attempt = self._site(target_of(job)), Attempt.recovered(job, self.link.seq)
         site.recover(attempt)
         self._broker.recover(site, attempt)
 
@@ -110,7 +111,7 @@ class Gridmanager:
         """Before the options that its adapter asks for."""
         named = sites.options(self.link.config, lane)
         named.pop(sites.MAX_JOBS, None)  # It is the lane's, and a change to it needs no new target.
-        return Target.at(lane, named)
+        return target_at(lane, named)
 
     async def _fill(self, lane: str) -> None:
         await self._describe(self._bare(lane))
@@ -130,7 +131,7 @@ class Gridmanager:
         for job in _alike_together(jobs, description.shape):
             options = settings | {name: _text(job, name) for name in description.attributes}
             options[reservations.RESOURCE] = job.string(reservations.RESOURCE)
-            target = Target.at(lane, {**options, **bare.options})
+            target = target_at(lane, {**options, **bare.options})
             token = attempts.token(self._series, next(self._numbers))
             by_site[self._site(target)].append(Attempt(job, token, lane))
         await asyncio.gather(*(site.begin(begun) for site, begun in by_site.items()))
@@ -141,7 +142,7 @@ class Gridmanager:
         asked = [site for site in self._by_resource.get(lane, ()) if site.outage.since]
         if not description.attributes:
             settings = {name: await self._setting(name) for name in description.settings}
-            asked = [self._site(Target.at(lane, {**settings, **bare.options}))]
+            asked = [self._site(target_at(lane, {**settings, **bare.options}))]
         return min([await site.ping() for site in asked], default="")
 
     async def _describe(self, bare: Target) -> Description:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+JOBS_A_SECOND = 2000  # The most that status queries ask about. It keeps them to a tenth of a core.
+
 
 @dataclass
 class Pace:
@@ -27,9 +29,15 @@ class Probes:
 
     due: float = 0
     _gap: float = float("inf")
+    _earliest: float = 0
 
     def hurry(self, now: float, delay: float, gap: float) -> None:
-        self.due, self._gap = min(self.due, now + delay), min(self._gap, gap)
+        self.due, self._gap = min(self.due, max(now + delay, self._earliest)), min(self._gap, gap)
 
     def begin(self, now: float, interval: float) -> None:
         self.due, self._gap = now + min(self._gap, interval), self._gap * 2
+
+    def charge(self, now: float, jobs: int) -> None:
+        """The next query waits in proportion to this one's size, however much it is hurried."""
+        self._earliest = now + jobs / JOBS_A_SECOND
+        self.due = max(self.due, self._earliest)

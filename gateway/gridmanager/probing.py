@@ -27,6 +27,9 @@ class ProbeTimer:
         await asyncio.sleep(self._pace.book(time.monotonic()))
         self._probes.begin(time.monotonic(), self._interval())
 
+    def charge(self, jobs: int) -> None:
+        self._probes.charge(time.monotonic(), jobs)
+
     def stop(self) -> None:
         self._probes.due = math.inf
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gateway.classad import ClassAd
 from gateway.client.steward import Link
-from gateway.gahp.adapter import Done, Refused, Reply, Seen, State, Target, Task, Unknown
+from gateway.gahp.adapter import Done, Later, Refused, Reply, Seen, State, Target, Task, Unknown
 from gateway.gahp.client import Gahp
 from gateway.gahp.messages import Answer, Call, Failure, News, Replies, Trouble, Verb
 from gateway.gridmanager import machine
@@ -162,6 +162,7 @@ class Site:
             if attempts or (self.outage.trouble and self.attempts):  # With no tasks, it is a ping.
                 for attempt in sorted(attempts, key=lambda attempt: attempt.noted_at)[:MOST_REFRESHED]:
                     attempt.noted = ()
+                self._probes.charge(len(attempts))
                 self._react(await self._call(Verb.STATUS, attempts))
             elif not hopeless:
                 self._probes.stop()
@@ -208,7 +209,7 @@ class Site:
         """Replies to attempts that moved on meanwhile are left out."""
         phases = [attempt.phase for attempt in attempts]
         avoid = self.hosts.avoided(time.monotonic()) if verb is Verb.SUBMIT else ()
-        tasks = []
+        tasks, were_sent = [], [attempt.sent for attempt in attempts]
         for a in attempts:
             a.sent = True
             finished = a.ending.outcome if a.ending and a.ending.state is State.FINISHED else None
@@ -219,6 +220,11 @@ class Site:
             if verb is Verb.STATUS:
                 self._came_up()
             replies = [credible(reply) for reply in answer.replies]
+        elif verb is Verb.SUBMIT and isinstance(answer, Failure) and not answer.sent:
+            self._failed(verb, answer)
+            replies = [Later(answer.reason)] * len(attempts)
+            for attempt, sent in zip(attempts, were_sent, strict=True):
+                attempt.sent = sent
         else:
             assert isinstance(answer, Failure)
             is_sudden, reply = not self.outage.since, self._failed(verb, answer)

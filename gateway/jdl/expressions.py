@@ -7,26 +7,9 @@ from gateway.classad import Expr, ParseError, parse, parse_old, unparse_old
 from gateway.classad.functions import find
 from gateway.classad.tree import Binary, Call, Group, Literal, Node, Reference, Select, chain
 from gateway.jdl.reader import Section
+from gateway.jobs.glue import GLUE
 
-_NO_LIMIT = "999999999"  # As GLUE says it.
-# What a slot of the pool answers where it does not advertise the GLUE attribute itself.
-_GLUE_OF_A_SLOT = {
-    "freespace": "TARGET.Disk / 1024",
-    "glueceuniqueid": "TARGET.Name",
-    "glueceinfohostname": "TARGET.Machine",
-    "glueceinfolrmstype": '"condor"',
-    "glueceinfototalcpus": "TARGET.TotalCpus",
-    "gluecestatestatus": '"Production"',
-    "gluecestatefreecpus": "TARGET.Cpus",
-    "gluecestatewaitingjobs": "0",
-    "gluecestateestimatedresponsetime": "0",
-    "gluecepolicymaxcputime": _NO_LIMIT,
-    "gluecepolicymaxwallclocktime": _NO_LIMIT,
-    "gluehostmainmemoryramsize": "TARGET.TotalMemory",
-    "gluehostarchitectureplatformtype": "TARGET.Arch",
-    "gluehostarchitecturesmpsize": "TARGET.TotalCpus",
-    "gluehostoperatingsystemname": "TARGET.OpSysName",
-}
+_GLUE_OF_A_SLOT = {each.name.lower(): each.of_slot for each in GLUE if each.of_slot}
 
 
 def translated(section: Section, name: str, in_pool: bool, warn: Callable[[str, str], None]) -> str:

@@ -19,6 +19,8 @@ RUN = "AttemptRun"
 METER = "AttemptMeter"  # What it has used so far.
 TOKEN_PATTERN = r"gw-[a-z0-9]{1,32}-[0-9]{1,15}"
 ATTRIBUTES = (TOKEN, STATE, RESOURCE, OPTIONS, REMOTE_ID, RUN, METER)
+# True of a job whose executable, output and error are where a local cluster's nodes may not see them.
+CARRIED = "CarryProgramAndStreams"
 
 # The lane, or waiting line, of the local and scheduler universes. A grid job's lane is its GridResource.
 LOCAL_LANE = "local"

@@ -35,7 +35,8 @@ class Outcome:
 @dataclass(frozen=True)
 class Event:
     def __init_subclass__(cls) -> None:
-        EVENT_TYPES[cls.__name__] = cls
+        if cls.__name__ != "AttemptEvent":  # Which is only a base.
+            EVENT_TYPES[cls.__name__] = cls
 
 
 EVENT_TYPES: dict[str, type[Event]] = {}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gateway.classad import ClassAd
+
 
 class JobId(NamedTuple):
     cluster: int
@@ -11,6 +13,10 @@ class JobId(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cluster}.{self.proc}"
+
+
+def id_of(job: ClassAd) -> JobId:
+    return JobId(job.integer("ClusterId", 0), job.integer("ProcId", 0))
 
 
 def parse_id(text: str) -> tuple[int, int | None] | None:

@@ -94,7 +94,7 @@ async def pool(role: Pool) -> list[Metric]:
     states = Counter("connected" if worker.stream else "away" for worker in role.workers.values())
     states.update(connected=0, away=0)
     machines = [entry.ad for entry in role.matchmaker.collector.entries("Machine") if entry.claimable]
-    claimed = sum(run.claim.share.amounts.get("Cpus", 0) for run in role.runs.values())
+    claimed = sum(claim.share.amounts.get("Cpus", 0) for claim in {run.claim for run in role.runs.values()})
     return [
         gauges("pool_workers", "Workers; one that is away may still have jobs running.", "state", states),
         gauge(

@@ -38,7 +38,7 @@ CONSULTED = parse_expression(
     + ",".join(
         [
             *("JobStatus", "JobUniverse", "GridResource", "JobPrio", "HoldReasonCode", "TimerRemove"),
-            *("IsNoopJob", "DeferredUntil", *lifecycle.TIMING, *cron.CRON),
+            *("NumHolds", "IsNoopJob", "DeferredUntil", *lifecycle.TIMING, *cron.CRON),
             *(f"Periodic{action}" for action in PERIODIC),
         ]
     )
@@ -106,13 +106,16 @@ class Policy:
         self.interval = max(round(config.number("PERIODIC_EXPR_INTERVAL")), 1)
         self.own = [_job_trigger(action, f"Periodic{action}") for action in PERIODIC]
         self.system = [trigger for action in PERIODIC for trigger in _system_triggers(config, action)]
+        most = config.integer("SYSTEM_MAX_RELEASES")
+        # A held job has been released once less often than it has been held.
+        self.releasable = parse_expression(f"(NumHolds ?: 0) <= {most}") if most >= 0 else None
         self.routes = Routes(config)
         self.prices = Prices(config)
 
     def fingerprint(self) -> str:
         """Changes when every job must be looked at again."""
         triggers = ";".join(f"{t.action} {t.condition} {t.reason} {t.subcode}" for t in self.system)
-        return triggers + self.routes.fingerprint()
+        return triggers + str(self.releasable or "") + self.routes.fingerprint()
 
     def consulted(self, job: ClassAd) -> set[str] | None:
         """The attributes that decide a new job's place. None if there is no telling."""
@@ -153,10 +156,13 @@ class Policy:
 
     def _triggers(self, job: ClassAd, status: int) -> Iterator[Trigger]:
         for trigger in (*(own for own in self.own if own.origin in job), *self.system):
-            # What a person held, only a person releases.
-            by_hand = trigger.action == "Release" and job.integer("HoldReasonCode") == HoldCode.USER_REQUEST
-            if status in PERIODIC[trigger.action] and not by_hand:
+            if status in PERIODIC[trigger.action] and (trigger.action != "Release" or self._may_release(job)):
                 yield trigger
+
+    def _may_release(self, job: ClassAd) -> bool:
+        """What a person held, only a person releases."""
+        by_hand = job.integer("HoldReasonCode") == HoldCode.USER_REQUEST
+        return not by_hand and (self.releasable is None or self.releasable.holds(job))
 
     def _reaction(self, job: ClassAd, now: int) -> Event | None:
         status = phase(job)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.classad import ClassAd, WireAd
+from gateway.classad import ClassAd, WireAd, user_maps
 from gateway.config.settings import Config
 from gateway.config.snapshot import snapshot
 from gateway.jobs.audience import Audience
@@ -22,6 +22,7 @@ from gateway.schedd.policy import Policy
 from gateway.schedd.roster import Roster
 from gateway.schedd.selection import Selection
 from gateway.schedd.store import Store, StoreError, fact, set_fact
+from gateway.security.mapfile import read_user_maps
 from gateway.submit.admission import Admission
 from gateway.waiting import nap
 
@@ -179,6 +180,7 @@ class Schedd:
     def _adopt(self, config: Config) -> None:
         """All of `config` takes effect, or none of it."""
         parts = Policy(config), Admission(config, _schedd_ad(config)), snapshot(config)
+        user_maps.install(read_user_maps(config))
         self.config, (self.policy, self.admission, self.settings) = config, parts
 
     def _pulse(self, owner: str | None, audience: int) -> Pulse:

@@ -69,7 +69,7 @@ class Cluster:
         return dump(kept)
 
 
-parse_cluster = lru_cache(maxsize=512)(Cluster)
+parse_cluster = lru_cache(maxsize=256)(Cluster)
 
 
 class Clusters(dict[int, Cluster]):

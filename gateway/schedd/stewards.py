@@ -159,7 +159,7 @@ def report(ledger: Ledger, owner: str, sent: Report) -> Standings:
 
 
 def _event(kind: str, fields: dict[str, Any]) -> Event:
-    if not issubclass(EVENT_TYPES.get(kind, Event), AttemptEvent) or kind in ("AttemptEvent", "Regrouped"):
+    if not issubclass(EVENT_TYPES.get(kind, Event), AttemptEvent) or kind == "Regrouped":
         raise GatewayError(f"a steward cannot report {kind[:50]!r}.")
     event = msgspec.convert(fields, EVENT_TYPES[kind])
     if isinstance(event, AttemptBegan) and event.resource == POOL:  # Its options are claims and bookings.

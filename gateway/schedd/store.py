@@ -98,7 +98,7 @@ class Store:
                 raise sqlite3.DatabaseError(f"it is damaged ({finding.splitlines()[-1]})")
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;"
-            "PRAGMA cache_size = -16000;"
+            "PRAGMA cache_size = -4000; PRAGMA cache_spill = -16000;"  # KB. Only a large write needs more.
         )
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             marks = f"PRAGMA user_version = {number}; PRAGMA application_id = {APPLICATION_ID};"

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from gateway.classad.limits import MAX_STEPS, OverBudget
 from gateway.classad.regex import Pattern, PatternError
+from gateway.classad.user_maps import UserMap
+from gateway.config.knobs import USER_MAP_READERS
+from gateway.config.settings import Config
 from gateway.config.text import excerpt, read_text, smart_quote_hint
 from gateway.errors import InputError
 
@@ -34,9 +37,10 @@ class Rule(NamedTuple):
 
 
 class MapFile:
-    def __init__(self, path: str, bare_names_are_patterns: bool = False) -> None:
+    def __init__(self, path: str, bare_names_are_patterns: bool = False, text: str | None = None) -> None:
+        """With `text`, the path only names it in errors."""
         self._all_patterns = bare_names_are_patterns
-        self._rules = list(self._read(path, may_include=True))
+        self._rules = list(self._read(path, read_text(path) if text is None else text, may_include=True))
 
     def account(self, method: str, name: str) -> str | None:
         if name.isprintable():  # `$` would match before a newline.
@@ -45,14 +49,14 @@ class MapFile:
                 return next((account for account in found if account is not None), None)
         return None
 
-    def _read(self, path: str, may_include: bool) -> Iterator[Rule]:
-        for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+    def _read(self, path: str, text: str, may_include: bool) -> Iterator[Rule]:
+        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
             try:
                 if line.lower().startswith("@include"):
                     if not may_include:
                         raise ValueError("an included file cannot include others.")
                     for each in _files(os.path.join(os.path.dirname(path), _unquoted(line[8:].strip()))):
-                        yield from self._read(each, may_include=False)
+                        yield from self._read(each, read_text(each), may_include=False)
                 elif line and not line.startswith("#"):
                     yield self._rule(line)
             except (ValueError, PatternError, OSError) as error:
@@ -72,6 +76,20 @@ class MapFile:
             return Rule(method, Pattern(_octets(text), flags), account)
         name = _unquoted(name)
         return Rule(method, Pattern(_octets(name), "") if self._all_patterns else name, account)
+
+
+def read_user_maps(config: Config) -> dict[str, UserMap]:
+    """The maps for userMap(). One process plays all these parts, so it has the maps of each."""
+    maps: dict[str, UserMap] = {}
+    for knob in (f"{part}_CLASSAD_USER_MAP_NAMES" for part in USER_MAP_READERS):
+        for name in config.list(knob):
+            if path := config.get(f"CLASSAD_USER_MAPFILE_{name}"):
+                maps[name] = MapFile(path).account
+            elif text := config.get(source := f"CLASSAD_USER_MAPDATA_{name}"):
+                maps[name] = MapFile(source, text=text).account
+            else:
+                raise config.error(knob, f"{knob} lists {name}, but CLASSAD_USER_MAPFILE_{name} is not set.")
+    return maps
 
 
 def _files(path: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway import classad
 from gateway.classad import Attribute, Expr
+from gateway.classad.quoting import split_at_blanks
 from gateway.errors import did_you_mean
 from gateway.submit import words
 
@@ -43,6 +44,8 @@ def expression(value: str) -> Attribute:
         return classad.ClassAd({"Value": classad.parse_old(value)})["Value"]
     except classad.ParseError as error:
         hint = "" if re.search(r'["()=<>&|*]', value) else " If it is text, put it in double quotes."
+        if re.fullmatch(r"[\d-]+(:\d+)+|[\d.]+ ?(s|m|h|d|(sec|second|min|minute|hour|day)s?)", value):
+            hint = " If it is a length of time, write the number of seconds."
         raise ValueError(f"this is not a ClassAd expression: {str(error).rstrip('.')}.{hint}") from None
 
 
@@ -227,7 +230,7 @@ def arguments(value: str) -> tuple[bool, str]:
             "to keep words together, put double quotes round the whole value and single quotes round them: "
             '"-m \'two words\'". For a double quote itself, write \\".'
         )
-    return False, " ".join(words.split_at_blanks(value.replace('\\"', '"')))
+    return False, " ".join(split_at_blanks(value.replace('\\"', '"')))
 
 
 def environment(value: str) -> dict[str, str]:

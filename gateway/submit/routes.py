@@ -11,6 +11,7 @@ from gateway.jobs import attempts
 from gateway.jobs.copies import fresh_copy
 from gateway.jobs.states import Universe
 from gateway.submit.transform import Transform, about_the_job
+from gateway.submit.universes import fault_in_grid_type
 
 _NOT_ACTED_ON = ("SendIDTokens", "UseSharedX509UserProxy", "SharedX509UserProxy", "JobShouldBeSandboxed")
 _UNIVERSES = {
@@ -25,6 +26,8 @@ class Route:
         self.name, self.rules = name, rules
         self.requirements = rules.requirements and _condition(rules.requirements)
         self.resource = _text(self._setting("GridResource"))
+        if self.resource.split() and (problem := fault_in_grid_type(self.resource.split()[0], config)):
+            raise self._error(f"GridResource: {problem}")
         self.max_jobs = int(self._amount("MaxJobs", config.integer("JOB_ROUTER_DEFAULT_MAX_JOBS_PER_ROUTE")))
         usual_idle = config.integer("JOB_ROUTER_DEFAULT_MAX_IDLE_JOBS_PER_ROUTE")
         self.max_idle = int(self._amount("MaxIdleJobs", usual_idle))

@@ -18,6 +18,7 @@ from gateway.classad import (
     parse_old,
     unparse_old,
 )
+from gateway.classad.tree import ListOf
 from gateway.config.macros import MacroError, Macros, escape
 from gateway.config.text import excerpt
 from gateway.errors import did_you_mean
@@ -88,8 +89,8 @@ def _assignment(command: Command) -> Callable[[ClassAd, Macros], None]:
     def run(ad: ClassAd, macros: Macros) -> None:
         if keyword == "evalmacro":
             macros.set(name, escape(as_text(value.evaluate(ad))))  # A job's text is never taken for macros.
-        elif keyword == "evalset":
-            ad[name] = decode(encode(value.evaluate(ad)))
+        elif keyword == "evalset":  # As in HTCondor, a list's items stay as they are written.
+            ad[name] = value if isinstance(value.tree, ListOf) else decode(encode(value.evaluate(ad)))
         elif keyword == "set" or ad.get(name, UNDEFINED) is UNDEFINED:
             ad[name] = value
 

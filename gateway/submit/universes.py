@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
+from gateway.config import sites
 from gateway.errors import did_you_mean
 from gateway.jobs.attempts import ADAPTERS
 from gateway.jobs.parallel import MOST_NODES
 from gateway.submit import kinds, words
 from gateway.submit.draft import CommandError, Draft, Role, url_scheme
+
+if TYPE_CHECKING:
+    from gateway.config.settings import Config
 
 BATCH_SYSTEMS = ("slurm", "pbs", "lsf", "sge", "fork")
 CLOUDS = {
@@ -37,9 +42,8 @@ def grid(job: Draft) -> None:
         raise CommandError("universe", "grid jobs need a line such as `grid_resource = batch slurm`.")
     written, *rest = job.given["grid_resource"].split()
     job.grid_type = written.lower()
-    if job.grid_type not in GRID_TYPES and not _has_adapter(job.grid_type):
-        hint = did_you_mean(written, list(GRID_TYPES)) or f" The types are {', '.join(sorted(GRID_TYPES))}."
-        raise CommandError("grid_resource", f"there is no grid type {written!r}.{hint}")
+    if problem := fault_in_grid_type(written, job.config):
+        raise CommandError("grid_resource", problem)
     if len(rest) < len(GRID_TYPES.get(job.grid_type, "").split()):
         raise CommandError("grid_resource", f"write `{job.grid_type} {GRID_TYPES[job.grid_type]}`.")
     if job.grid_type in CLOUDS:
@@ -52,6 +56,17 @@ def grid(job: Draft) -> None:
         _ec2(job)
     if job.grid_type == "kubernetes":
         _kubernetes(job)
+
+
+def fault_in_grid_type(written: str, config: Config) -> str:
+    """Empty if this can be the first word of a grid_resource."""
+    if written.lower() in GRID_TYPES or _has_adapter(written.lower()):
+        return ""
+    if sites.options(config, f"site {written}"):
+        hint = f" For the site of that name, write `site {written}`."
+    else:
+        hint = did_you_mean(written, list(GRID_TYPES)) or f" The types are {', '.join(sorted(GRID_TYPES))}."
+    return f"there is no grid type {written!r}.{hint}"
 
 
 def _has_adapter(grid_type: str) -> bool:

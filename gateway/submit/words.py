@@ -10,13 +10,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from gateway.classad.quoting import BLANKS, split_at_blanks, split_quoted
 from gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from gateway.classad import ClassAd
-
-# Not str.isspace(): a no-break space or a form feed is part of a word.
-BLANKS = " \t\r\n"
 
 
 class WordsError(GatewayError, ValueError):
@@ -35,17 +33,10 @@ def environment_of(ad: ClassAd) -> dict[str, str]:
     return split_old_environment(ad.string("Env"), ad.string("EnvDelim") or ";")
 
 
-def split_at_blanks(text: str) -> list[str]:
-    return re.findall(r"[^ \t\r\n]+", text)
-
-
 def split_arguments(text: str) -> list[str]:
-    if "'" not in text:
-        return split_at_blanks(text)
-    if text.count("'") % 2:
+    if (words := split_quoted(text)) is None:
         raise WordsError(f"a single quote is left open in: {text} (inside quotes, write '' for one).")
-    words = re.findall(r"(?:'[^']*'|[^ \t\r\n'])+", text)
-    return [re.sub(r"'((?:[^']|'')*)'", lambda part: part[1].replace("''", "'"), word) for word in words]
+    return words
 
 
 def split_old_environment(text: str, delimiter: str = ";") -> dict[str, str]:

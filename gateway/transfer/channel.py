@@ -1,7 +1,8 @@
 """A connection that began as an HTTP request and now carries frames: JSON messages, data and failures.
 
 A frame is one byte for its kind, four for its length, and that many bytes. A run of data frames ends with an
-empty one, so a stream that was cut short never looks whole.
+empty one, so a stream that was cut short never looks whole. On a line that is kept (see `lines`), a frame of
+a kind of its own begins each further call.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from gateway.errors import GatewayError
 if TYPE_CHECKING:
     from asyncio import StreamReader
 
-MESSAGE, DATA, FAILURE = b"M", b"D", b"F"
+MESSAGE, DATA, FAILURE, CALL = b"M", b"D", b"F", b"C"
 HEADER = struct.Struct("!cI")
 LARGEST_FRAME, CHUNK = 32 << 20, 1 << 18
 LONGEST_HEAD = 1 << 14
@@ -49,8 +50,8 @@ def frame(kind: bytes, content: bytes) -> bytes:
     return HEADER.pack(kind, len(content)) + content
 
 
-def message(value: object) -> bytes:
-    return frame(MESSAGE, json.dumps(value, separators=(",", ":")).encode())
+def message(value: object, kind: bytes = MESSAGE) -> bytes:
+    return frame(kind, json.dumps(value, separators=(",", ":")).encode())
 
 
 def request(path: str, body: Mapping[str, object], token: str = "") -> bytes:
@@ -79,7 +80,7 @@ def refusal(head: bytes, body: bytes) -> GatewayError:
 
 def _announced(header: bytes) -> tuple[bytes, int]:
     kind, length = HEADER.unpack(header)
-    if kind not in (MESSAGE, DATA, FAILURE) or length > LARGEST_FRAME:
+    if kind not in (MESSAGE, DATA, FAILURE, CALL) or length > LARGEST_FRAME:
         raise Broken("the other end does not speak our protocol")
     return kind, length
 
@@ -104,9 +105,13 @@ async def read_message(reader: StreamReader) -> Any:
 
 async def read_content(reader: StreamReader) -> bytes:
     """Of the next frame."""
+    return _checked(*await next_frame(reader))
+
+
+async def next_frame(reader: StreamReader) -> tuple[bytes, bytes]:
     try:
         kind, length = _announced(await reader.readexactly(HEADER.size))
-        return _checked(kind, await reader.readexactly(length))
+        return kind, await reader.readexactly(length)
     except (OSError, EOFError):
         raise Broken("the connection was closed") from None
 
@@ -116,6 +121,7 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        self._unsent = b""
 
     @classmethod
     def open(
@@ -144,10 +150,10 @@ class Channel:
     def send(self, value: object) -> None:
         self._write(message(value))
 
-    def receive(self) -> Any:
+    def receive(self, expected: bytes = MESSAGE) -> Any:
         kind, content = self.read_frame()
-        if kind != MESSAGE:
-            raise Broken("the other end sent data in place of a message")
+        if kind != expected:
+            raise Broken("the other end sent something else in place of a message")
         return _decoded(content)
 
     def send_data(self, content: bytes) -> None:
@@ -160,12 +166,20 @@ class Channel:
             raise Broken("the other end sent a message in place of data")
         return content
 
+    def send_with_next(self, frames: bytes) -> None:
+        """They go with our next write, or before our next read. Each packet wakes two other processes."""
+        self._unsent += frames
+        if len(self._unsent) >= CHUNK:
+            self._write(b"")
+
     def fail(self, reason: str) -> None:
         """The other end's next read raises Refused."""
         with contextlib.suppress(Broken):
             self._write(frame(FAILURE, reason.encode(errors="replace")))
 
     def read_frame(self) -> tuple[bytes, bytes]:
+        if self._unsent:
+            self._write(b"")
         kind, length = _announced(self._read(HEADER.size))
         return kind, _checked(kind, self._read(length))
 
@@ -193,6 +207,7 @@ class Channel:
                 inlet.read(CHUNK)
 
     def _write(self, content: bytes) -> None:
+        content, self._unsent = self._unsent + content, b""
         try:
             self.socket.sendall(content)
         except OSError as error:
@@ -220,7 +235,7 @@ class _Outlet(io.RawIOBase):
 
     def write(self, content: Any) -> int:
         if piece := bytes(content[:CHUNK]):
-            self._channel.send_data(piece)
+            self._channel.send_with_next(frame(DATA, piece))
         return len(piece)
 
 

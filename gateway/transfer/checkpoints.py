@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from gateway.transfer.sandbox import CHUNK, sync_folder
+from gateway.transfer.channel import CHUNK
+from gateway.transfer.sandbox import sync_folder
 
 log = logging.getLogger(__name__)
 KEPT = 2

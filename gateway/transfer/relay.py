@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, cast
 
-from gateway.transfer.channel import ACCEPTED, CHUNK, FAILURE, Broken, frame, message, read_message
+from gateway.errors import GatewayError
+from gateway.transfer.channel import ACCEPTED, CALL, CHUNK, Broken, frame, message, next_frame, read_message
 
 PATIENCE = 30  # Seconds for the other end to turn up.
 MOST_WAITING = 4  # Under one name.
+Vouch = Callable[[bytes], Awaitable[object]]  # From what a caller asks, the greeting. Raises if it may not.
 
 
 class Stream(NamedTuple):
@@ -18,8 +20,16 @@ class Stream(NamedTuple):
     writer: asyncio.StreamWriter
     finished: asyncio.Event  # Set by whoever borrowed it.
 
-    def fail(self, reason: str) -> None:
-        self.writer.write(frame(FAILURE, reason.encode(errors="replace")))
+    def write(self, content: bytes) -> None:
+        """To a connection that has gone, this does nothing."""
+        if not self.writer.is_closing():
+            self.writer.write(content)
+
+
+def abort(transport: asyncio.WriteTransport) -> None:
+    """A TLS transport that was lost and then closed raises AttributeError at any use, even this."""
+    if not transport.is_closing():
+        transport.abort()
 
 
 class _Borrower(asyncio.StreamReaderProtocol):
@@ -90,7 +100,7 @@ class Relay:
                 await self._arrival.wait_for(lambda: self._waiting.get(name))
                 stream = self._waiting[name].pop()
             try:
-                stream.writer.write(message(greeting))
+                stream.write(message(greeting))
                 await read_message(stream.reader)
                 return stream
             except BaseException as error:
@@ -99,11 +109,15 @@ class Relay:
                     raise
 
 
-async def join(transport: asyncio.BaseTransport | None, far: Stream) -> None:
-    """Copy both ways, each no faster than it is read, until either end closes."""
+async def join(transport: asyncio.BaseTransport | None, far: Stream, vouch: Vouch | None = None) -> None:
+    """Copy both ways, each no faster than it is read, until either end closes.
+
+    With `vouch`, the caller may make further calls, and the far end gets only our word for each.
+    """
     try:
         with taken_over(transport) as near:
-            copies = [asyncio.ensure_future(_copy(*ends)) for ends in ((near, far), (far, near))]
+            forth = _copy_calls(near, far, vouch) if vouch else _copy(near, far)
+            copies = [asyncio.ensure_future(copy) for copy in (forth, _copy(far, near))]
             try:
                 await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -115,8 +129,21 @@ async def join(transport: asyncio.BaseTransport | None, far: Stream) -> None:
 
 async def _copy(source: Stream, sink: Stream) -> None:
     while piece := await source.reader.read(CHUNK):
-        # If the sink has gone, its last words are still to be copied the other way, which then ends both.
-        with contextlib.suppress(OSError):
-            if not sink.writer.is_closing():
-                sink.writer.write(piece)
-                await sink.writer.drain()
+        await _pass_on(piece, sink)
+
+
+async def _copy_calls(source: Stream, sink: Stream, vouch: Vouch) -> None:
+    """A call that is turned down only ends the line. The caller dials again, and is then told why."""
+    with contextlib.suppress(GatewayError):
+        while True:
+            kind, content = await next_frame(source.reader)
+            piece = message(await vouch(content), CALL) if kind == CALL else frame(kind, content)
+            await _pass_on(piece, sink)
+
+
+async def _pass_on(piece: bytes, sink: Stream) -> None:
+    # If the sink has gone, its last words are still to be copied the other way, which then ends both.
+    with contextlib.suppress(OSError):
+        if not sink.writer.is_closing():
+            sink.writer.write(piece)
+            await sink.writer.drain()

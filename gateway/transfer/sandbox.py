@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import hashlib
+import itertools
 import os
 import shutil
 import stat
@@ -16,10 +18,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
 from gateway.errors import GatewayError
+from gateway.transfer.channel import CHUNK
 
 MOST_ENTRIES = 1_000_000
 LONGEST_HEADER = 1 << 16
-CHUNK = 1 << 18
 
 
 class TransferError(GatewayError):
@@ -104,13 +106,18 @@ def _stays_inside(name: str, target: str) -> bool:
 
 
 def unpack(
-    stream: IO[bytes], place: str | Callable[[str], str], limit: int | None = None, durable: bool = False
+    stream: IO[bytes],
+    place: str | Callable[[str], str],
+    limit: int | None = None,
+    durable: bool = False,
+    sender: str = "",
 ) -> int:
     """Into the folder `place`, or wherever that function says for each name. Returns the bytes of content.
 
-    With `durable`, everything is on disk when this returns.
+    With `durable`, everything is on disk when this returns. A `sender` has one stream that counts, so its
+    latest also clears away the drafts of an earlier one, whose receiver was killed.
     """
-    arrival = _Arrival(place if callable(place) else lambda name: os.path.join(place, name), durable)
+    arrival = _Arrival(place if callable(place) else lambda name: os.path.join(place, name), durable, sender)
     total = 0
     try:
         with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Member, encoding="utf-8") as archive:
@@ -144,8 +151,9 @@ class _Member(tarfile.TarInfo):
 
 
 class _Arrival:
-    def __init__(self, place: Callable[[str], str], durable: bool) -> None:
-        self._place, self._durable = place, durable
+    def __init__(self, place: Callable[[str], str], durable: bool, sender: str) -> None:
+        self._place, self._durable, self._sender = place, durable, sender or os.urandom(8).hex()
+        self._stale: list[str] = []
         self._drafts: list[tuple[str, str]] = []
         self._links: list[tuple[str, str]] = []
         self._folders: set[str] = set()
@@ -168,9 +176,7 @@ class _Arrival:
                 raise TransferError(f"refused {name[:200]!r}: it is {what}")
 
     def _write(self, path: str, member: tarfile.TarInfo, content: IO[bytes]) -> None:
-        if os.path.exists(path) and not os.path.isfile(
-            path
-        ):  # Such as /dev/null, which must not be replaced.
+        if os.path.exists(path) and not os.path.isfile(path):  # Such as /dev/null, which must stay.
             with open(path, "wb") as device:
                 shutil.copyfileobj(content, device, CHUNK)
             return
@@ -186,8 +192,14 @@ class _Arrival:
         if folder not in self._folders:
             os.makedirs(folder, exist_ok=True)
             self._folders.add(folder)
-        self._drafts.append((os.path.join(folder, f".gw-{os.urandom(8).hex()}"), path))
-        return self._drafts[-1][0]
+        digest = hashlib.sha256(os.fsencode(f"{self._sender} {path}")).hexdigest()
+        draft = first = os.path.join(folder, f".gw-{digest[:16]}")
+        numbers = itertools.count(1)
+        while os.path.lexists(draft):  # Its writer may only be slow, so the name is not ours to take.
+            self._stale.append(draft)
+            draft = f"{first}-{next(numbers)}"
+        self._drafts.append((draft, path))
+        return draft
 
     def commit(self) -> None:
         for name, target in self._links:
@@ -201,7 +213,7 @@ class _Arrival:
         for draft, path in self._drafts:
             with _blaming("write", path):
                 os.replace(draft, path)
-        self._drafts = []
+        self._drafts = [(draft, "") for draft in self._stale]  # To be discarded.
         for folder in self._folders if self._durable else ():
             sync_folder(folder)
 

@@ -59,8 +59,14 @@ class Spool:
             self._arriving.remove(name)
 
     def _receive(self, folder: str, channel: Channel) -> None:
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        os.makedirs(folder, 0o700, exist_ok=True)
+        try:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError as error:
+            raise GatewayError(
+                f"the gateway cannot keep files in {self._folder}: {error.strerror}. "
+                "Its admin must set JOB_SPOOL_DIR to a folder that your account there can write."
+            ) from None
         channel.send({"folder": folder, "has": os.listdir(folder)})
         offer = channel.receive()
         parcels, failure = [_checked(parcel, _PARCEL) for parcel in offer["parcels"]], None
@@ -166,9 +172,7 @@ def _store(stream: IO[bytes], parcel: str, limit: int) -> int:
             file.flush()
             os.fsync(file.fileno())
         sandbox.sync_folder(draft)
-        if not os.path.exists(
-            parcel
-        ):  # Else an earlier try got through after all, and its job may be running.
+        if not os.path.exists(parcel):  # Else an earlier try got through, and its job may be running.
             os.rename(draft, parcel)
         return size
     except OSError as error:

@@ -17,7 +17,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from gateway.classad import ClassAd, ParseError, parse_ad, parse_ads
-from gateway.transfer.sandbox import CHUNK, TransferError
+from gateway.transfer.channel import CHUNK
+from gateway.transfer.sandbox import TransferError
 
 BUILT_IN = ("file", "http", "https")
 PAUSES = (1, 4)  # Seconds before each further try.

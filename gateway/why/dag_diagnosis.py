@@ -7,7 +7,7 @@ from gateway.client import Client, Status
 from gateway.why.diagnosis import Finding
 
 MOST_NAMED, MOST_SAMPLED = 5, 5000
-_MOST_TELLING_FIRST = (Status.HELD, Status.REMOVED, Status.IDLE, Status.RUNNING)
+_MOST_TELLING_FIRST = (Status.HELD, Status.REMOVED, Status.SUSPENDED, Status.IDLE, Status.RUNNING)
 
 
 def diagnose(client: Client, job: ClassAd, find: Callable[[Client, ClassAd], Finding]) -> Finding | None:

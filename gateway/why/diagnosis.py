@@ -10,6 +10,7 @@ from gateway.config import sites
 from gateway.jobs import attempts
 from gateway.jobs.attempts import AttemptState
 from gateway.jobs.events import Outcome
+from gateway.jobs.ids import id_of
 from gateway.jobs.resources import ResourceReport
 from gateway.jobs.states import HoldCode, Status
 
@@ -88,6 +89,7 @@ EVENTS = {
     "Started": "started on {host}",
     "Evicted": "evicted: {reason}",
     "Vacated": "vacated: {reason}",
+    "Regrouped": "now on {hosts}",
     "Suspended": "suspended",
     "Unsuspended": "resumed",
     "Checkpointed": "saved a checkpoint",
@@ -103,12 +105,13 @@ EVENTS = {
 def describe(event: str, fields: dict[str, Any]) -> str:
     words: dict[str, object] = defaultdict(str, fields)
     words["outcome"] = Outcome(**fields.get("outcome") or {})
-    words["attributes"] = ", ".join(fields.get("attributes", ()))
+    for names in ("attributes", "hosts"):
+        words[names] = ", ".join(fields.get(names, ()))
     return EVENTS.get(event, event).format_map(words).rstrip(": ")
 
 
 def diagnose(job: ClassAd, reports: Iterable[ResourceReport], now: float) -> Finding:
-    id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    id = id_of(job)
     resource = (
         job.string(attempts.RESOURCE) or " ".join(job.string("GridResource").split()) or attempts.LOCAL_LANE
     )
@@ -128,6 +131,8 @@ def diagnose(job: ClassAd, reports: Iterable[ResourceReport], now: float) -> Fin
         return Finding(
             "is being removed", details, f"Wait, or `gw rm -forcex {id}` to drop it from the queue now."
         )
+    if status == Status.SUSPENDED:
+        return _suspended(job, now)
     finding = _running(job, resource, now) if status == Status.RUNNING else _idle(job, report, now)
     if down:
         advice = "Nothing is lost, and we keep trying. Check the site, or your connection to it."
@@ -137,7 +142,7 @@ def diagnose(job: ClassAd, reports: Iterable[ResourceReport], now: float) -> Fin
 
 def remedy(job: ClassAd) -> str:
     """For a held job."""
-    id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    id = id_of(job)
     limit = "AllowedJobDuration" if "AllowedJobDuration" in job else "BatchRuntime"
     return REMEDIES.get(job.integer("HoldReasonCode", 0), ANY_HOLD).format(id=id, limit=limit)
 
@@ -176,6 +181,15 @@ def _running(job: ClassAd, resource: str, now: float) -> Finding:
     remote_id = job.string(attempts.REMOTE_ID)  # The pool has none.
     details = [remote_id and f"It is job {remote_id} at {resource}.", job.string("GridJobStatusReason")]
     return Finding(f"has been running on {host} for {lasted}", [*filter(None, details)])
+
+
+def _suspended(job: ClassAd, now: float) -> Finding:
+    lasted = span(now - job.integer("LastSuspensionTime", int(now)))
+    advice = (
+        f"If `gw suspend` did that, `gw continue {id_of(job)}` lets it go on. "
+        "Otherwise it gives way to the machine's owner or to a claim on demand, and resumes by itself."
+    )
+    return Finding(f"has been suspended on {job.string('RemoteHost')} for {lasted}", [], advice)
 
 
 def _idle(job: ClassAd, report: ResourceReport, now: float) -> Finding:

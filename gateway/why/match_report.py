@@ -5,18 +5,15 @@ from typing import Any
 from gateway.classad import ClassAd, unparse_old
 from gateway.client import Client
 from gateway.jobs import attempts
+from gateway.jobs.ids import id_of
 from gateway.jobs.states import Status, Universe
 from gateway.why.diagnosis import Finding
 
 _NOT_MATCHED = (Universe.GRID, Universe.LOCAL, Universe.SCHEDULER)
 
 
-def _id(job: ClassAd) -> str:
-    return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
-
-
 def _ask(client: Client, job: ClassAd) -> Any:
-    return client.request("POST", "jobs/analysis", {"id": _id(job)})
+    return client.request("POST", "jobs/analysis", {"id": str(id_of(job))})
 
 
 def by_matchmaking(client: Client, job: ClassAd) -> Finding | None:
@@ -26,13 +23,13 @@ def by_matchmaking(client: Client, job: ClassAd) -> Finding | None:
     report = _ask(client, job)
     analysis, trouble = report["analysis"], [report["trouble"]] if report["trouble"] else []
     if not analysis["machines"]:
-        advice = "`gw pool invite` prints the command that adds a machine."
+        advice = "`gw pool invite` prints the command that adds a machine, and `gw on` brings one back."
         return Finding("is idle: the pool has no machine that takes jobs", trouble, advice)
     if not analysis["matching"]:
         advice = "Wait until the machines' owners allow it, or add a machine."
         if analysis["nearest"]:
             advice = (
-                f"Submit it again with that change, or make it with `gw qedit {_id(job)} ATTRIBUTE VALUE`."
+                f"Submit it again with that change, or make it with `gw qedit {id_of(job)} ATTRIBUTE VALUE`."
             )
         return Finding("is idle: no machine matches it", [*report["sentences"], *trouble], advice)
     details = [
@@ -47,7 +44,7 @@ def clause_table(client: Client, job: ClassAd) -> list[str]:
     """The lines that condor_q -better-analyze has; none for a job that is not matched with machines."""
     if job.integer("JobUniverse") in _NOT_MATCHED:
         return []
-    analysis, id = _ask(client, job)["analysis"], _id(job)
+    analysis, id = _ask(client, job)["analysis"], str(id_of(job))
     lines = ["", f"The Requirements expression for job {id} is", ""]
     lines += [f"    {unparse_old(job.get('Requirements', True))}", ""]
     if analysis["values"]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gateway.classad import ClassAd
 from gateway.client import Client, GatewayError
 from gateway.jobs import attempts
+from gateway.jobs.ids import id_of
 from gateway.jobs.states import POOL_UNIVERSES, Status
 from gateway.why.diagnosis import Finding
 
@@ -43,15 +44,12 @@ def routed_copy(client: Client, job: ClassAd) -> ClassAd | None:
         copy = client.job(job.string("RoutedToJobId")) if job.string("RoutedToJobId") else None
     except GatewayError:  # It has left the history, or the attribute is the user's own.
         return None
-    return copy if copy and copy.string("RoutedFromJobId") == _id(job) else None
-
-
-def _id(job: ClassAd) -> str:
-    return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    return copy if copy and copy.string("RoutedFromJobId") == str(id_of(job)) else None
 
 
 def _unrouted(client: Client, job: ClassAd, usual: Expert) -> Finding | None:
-    verdict = client.request("POST", "jobs/routing", {"ids": [_id(job)]})["jobs"].get(_id(job))
+    id = str(id_of(job))
+    verdict = client.request("POST", "jobs/routing", {"ids": [id]})["jobs"].get(id)
     if not verdict or not verdict["reasons"]:
         return None
     if verdict["route"]:

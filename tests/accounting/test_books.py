@@ -165,3 +165,9 @@ def test_reports_group_filter_and_suggest(queue):
     assert report(queue, owner="bob").rows == []
     page = queue.read(lambda db: reports.records(db, reports.RecordsQuery(after=1, limit=1)))
     assert ([r.id for r in page.records], page.next) == ([2], 2)
+
+
+def test_a_parallel_job_at_a_site_counts_all_its_nodes(queue, recorded):
+    run_for(queue, queue.submit("machine_count = 3\nrequest_cpus = 4\nrequest_gpus = 2"), 10)
+    (record,) = recorded()
+    assert (record.cpus, record.gpus) == (12, 6)

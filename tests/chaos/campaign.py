@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import re
+import shutil
 import signal
 import time
 from collections import Counter
@@ -11,10 +12,9 @@ from pathlib import Path
 
 from tests.chaos import checker, workload
 from tests.support.gateway import PROGRAMS, Gateway
-from tests.support.waiting import until
 
 NOT_ROUTED = "TARGET.WantRoute =!= true"
-PILOTS = "-host 127.0.0.1 -queue long -time 24h -max 3 -idle 5"
+PILOTS = "-host 127.0.0.1 -queue long -time 24h -max 3 -idle 15"
 SETTINGS = {
     "NUM_CPUS": 8,
     "MEMORY": 8000,
@@ -23,26 +23,56 @@ SETTINGS = {
     "GRIDMANAGER_GAHP_CALL_TIMEOUT": 30,
     "GRIDMANAGER_CREDENTIAL_CHECK_INTERVAL": 1,
     "JOB_DEFAULT_LEASE_DURATION": 30,
+    "FACTORY_BACKOFF": 5,
 }
 # libfaketime 0.9.10 fails the system call behind Python's sleep.
 SLEEP = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds) and None\n"
-# Holds that our faults truly cause. Slurm cannot launch a job while its authentication is down.
-OUR_DOING = re.compile("No space left|disk is full|launch.?fail", re.IGNORECASE)
-PATIENCE = 120  # Seconds without any job's ending, once the faults are over.
+OUR_DOING = re.compile("No space left|disk is full", re.IGNORECASE)  # Holds that our faults truly cause.
+# When its node's answer to a launch is lost or late, Slurm kills the job and runs it again by itself. That is where
+# our promise ends, and the checker allows no second start. So Slurm's daemons must always hear each other.
+SLURM_SETTINGS = ("MessageTimeout=100", "BatchStartTimeout=600")
+WATCHED = "ClusterId,ProcId,JobStatus,HoldReason,HoldReasonCode,ChaosName"
+PATIENCE = 240  # Looks, a second apart, that find nothing new. A busy machine slows them as it does the rest.
+LONGEST_COMMAND = 600  # Seconds.
+
+
+def drains(look, pause=1):
+    """Wait until `look` returns nothing, for as long as it keeps changing. Returns what is left.
+
+    An item's first coming and first going are progress. Going round in circles is not.
+    """
+    came, went, fruitless = set(), set(), 0
+    while (left := set(look())) and fruitless < PATIENCE:
+        fruitless = fruitless + 1 if left <= came and came - left <= went else 0
+        came |= left
+        went |= came - left
+        time.sleep(pause)
+    return left
+
+
+def parent_of(pid):
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+class PatientGateway(Gateway):
+    def run(self, argv, timeout=LONGEST_COMMAND, **options):
+        return super().run(argv, timeout=timeout, **options)
 
 
 class Round:
-    def __init__(self, slurm, sshd, seed):
+    def __init__(self, slurm, sshd, seed, evidence=None):
+        """`evidence` is a folder for a copy of the round's files, as they were when it was judged."""
         self.slurm, self.sshd, self.sandbox = slurm, sshd, slurm.sandbox
-        self.chance, self.gw = random.Random(seed), Gateway(slurm.sandbox)
-        self.logs = ""
+        self.chance, self.gw = random.Random(seed), PatientGateway(slurm.sandbox)
+        self.evidence, self.found, self.logs = evidence, [], ""
         self.jobs, self.done, self.released = [], Counter(), Counter()
         self.faults = [*[self.kill] * 6, self.freeze, self.freeze, self.cut_link, self.stop_slurm]
         self.faults += [self.fill_disk, self.step_clock, self.expire_credential]
 
     def run(self, count):
         """The violations."""
-        with self._prepared():
+        with self.slurm.configured(*SLURM_SETTINGS), self._prepared():
             turns = []
             self.gw("glidein", "batch slurm", *PILOTS.split(), "-start", NOT_ROUTED)
             for kind, jobs in workload.batches(self.chance, count):
@@ -51,11 +81,15 @@ class Round:
                 self._inflict(turns.pop())
             for fault in turns if len(self.done) < 7 else ():
                 self._inflict(fault)
-            self._await_quiet()
+            drains(self._unsettled)
             ads = self.gw.ads() + self.gw.ads("history")
-            for stuck in [ad for ad in ads if ad["JobStatus"] < checker.COMPLETED][:3]:
+            for stuck in [ad for ad in ads if ad["JobStatus"] in (1, 2)][:3]:
                 self.logs += self.gw("why", f"{stuck['ClusterId']}.{stuck['ProcId']}").stdout
-            return [*checker.violations(self.jobs, ads, self.gw.work, self.released), *self._leftovers()]
+            self.found += checker.violations(self.jobs, ads, self.gw.work, self.released)
+            if self.found:
+                self._keep_evidence()  # Before the jobs are removed.
+            self.found += self._leftovers()
+            return self.found
 
     @contextlib.contextmanager
     def _prepared(self):
@@ -73,6 +107,7 @@ class Round:
             "FAKETIME_TIMESTAMP_FILE": str(gw.write("clock", "+0\n")),
             "FAKETIME_CACHE_DURATION": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # Or a thread that waits for Python's lock spins.
         }
         owner = f"size=64m,mode=700,uid={gw.root.stat().st_uid}"
         # Slurm's node does not see our mounts, and must reach the pilots' logs by the same path.
@@ -85,6 +120,7 @@ class Round:
         try:
             yield
         finally:
+            self._keep_evidence()
             self.logs += self.sandbox.run(
                 "sh",
                 "-c",
@@ -92,7 +128,9 @@ class Round:
             )
             self.logs += gw("factory", "status", check=False).stdout
             gw("server", "stop", check=False)
-            self.slurm.cancel_all()
+            self.slurm.run("scancel", f"--user={gw.user}")
+            drains(self._batch_jobs)
+            drains(gw.survivors)
             self.sandbox.run("umount", "--lazy", gw.home, "/dev/shm", user="root")
             gw.close()
 
@@ -107,18 +145,28 @@ class Round:
 
     def _inflict(self, fault):
         self._linger(0.5)
+        self._note(fault.__name__)
         fault()
         self.done[fault.__name__] += 1
+
+    def _note(self, text):
+        self.logs += f"{time.strftime('%T')} {text}\n"
 
     def _linger(self, most):
         time.sleep(self.chance.uniform(0, most))
 
     def _victim(self):
-        roles = {}
-        for pid, command in sorted(self.gw.survivors().items()):
-            if role := re.search(r"gateway\.daemons\.(\w+)|(spawner)", command):
+        """Not a daemon's fresh fork, which looks like it and may be a payload by the time it is hit."""
+        roles, commands = {}, self.gw.survivors()
+        for pid, command in sorted(commands.items()):
+            role = re.search(r"gateway\.daemons\.(\w+)|(spawner)", command)
+            if role and (parent := parent_of(pid)) and commands.get(parent) != command:
                 roles.setdefault(role[0], []).append(pid)
-        return self.chance.choice(roles[self.chance.choice(sorted(roles))]) if roles else None
+        if not roles:
+            return None
+        pid = self.chance.choice(roles[role := self.chance.choice(sorted(roles))])
+        self._note(f"    {role} {pid}")
+        return pid
 
     def kill(self):
         with contextlib.suppress(ProcessLookupError, TypeError):
@@ -135,8 +183,33 @@ class Round:
             self._linger(3)
 
     def stop_slurm(self):
-        with self.chance.choice([self.slurm.controller_down, self.slurm.munge_down])():
+        with self.chance.choice([self._controller_down, self._locked_out])():
             self._linger(3)
+
+    @contextlib.contextmanager
+    def _controller_down(self):
+        """Not in mid-launch: Slurm would drop the launch, and call the job running until its time is up."""
+
+        def partitions(state):
+            for name in ("short", "long"):
+                self.slurm.run("scontrol", "update", f"PartitionName={name}", f"State={state}", user="root")
+
+        partitions("DOWN")  # They take jobs, and start none.
+        drains(lambda: re.findall(r"Agent (?:queue size|count): +[1-9]", self.slurm.run("sdiag")), 0.1)
+        with self.slurm.controller_down():
+            yield
+        partitions("UP")
+
+    @contextlib.contextmanager
+    def _locked_out(self):
+        """Slurm's authentication fails for users, and not for its own daemons."""
+        socket = self.slurm.folder / "munge/socket"
+        socket.chmod(0o700)
+        try:
+            time.sleep(3)  # Slurm's commands try again for two seconds by themselves.
+            yield
+        finally:
+            socket.chmod(0o777)
 
     def fill_disk(self):
         filler = self.gw.home / "filler"
@@ -154,29 +227,26 @@ class Round:
 
     # Afterwards.
 
-    def _await_quiet(self):
-        """Until only jobs are left that are held, and not for a cause that has been mended."""
-        fewest, deadline = float("inf"), 0
-        while True:
-            busy = 0
-            for ad in self.gw.ads():
-                if ad["JobStatus"] == checker.HELD and OUR_DOING.search(ad["HoldReason"]):
-                    self.gw("release", f"{ad['ClusterId']}.{ad['ProcId']}", check=False)
-                    self.released[ad.get("ChaosName")] += 1
-                elif ad["JobStatus"] == checker.HELD and ad["HoldReasonCode"] != 4:
-                    continue
-                busy += 1
-            if busy < fewest:
-                fewest, deadline = busy, time.monotonic() + PATIENCE
-            if not busy or time.monotonic() > deadline:
-                return
-            time.sleep(1)
+    def _unsettled(self):
+        """All jobs but those that are held, and not for a cause that has been mended."""
+        for ad in self.gw.ads("q", "-attributes", WATCHED):
+            if ad["JobStatus"] == checker.HELD and OUR_DOING.search(ad["HoldReason"]):
+                self.gw("release", f"{ad['ClusterId']}.{ad['ProcId']}", check=False)
+                self.released[ad.get("ChaosName")] += 1
+            elif ad["JobStatus"] == checker.HELD and ad["HoldReasonCode"] != 4:
+                continue
+            # Not by id: there may be no end of new pilots, or of routed copies.
+            yield ad.get("ChaosName"), ad["JobStatus"]
+
+    def _batch_jobs(self):
+        return self.slurm.run("squeue", "--noheader", "--array", "--format=%i %T %j").splitlines()
 
     def _leftovers(self):
         def files():
-            places = [f"{self.gw.root}/batch", f"{self.sshd.work}/.grid-gateway", f"{self.gw.home}/*/execute"]
+            places = [f"{self.gw.root}/batch", f"{self.sshd.work}/.grid-gateway", f"{self.gw.home}/execute"]
             found = f"find {' '.join(places)} -name 'gw-*' -prune 2>/dev/null; true"
-            return self.sandbox.run("sh", "-c", found).split()
+            drafts = map(str, self.gw.work.glob("out/.gw-*"))
+            return [*self.sandbox.run("sh", "-c", found).split(), *drafts]
 
         def processes():
             return [
@@ -186,13 +256,17 @@ class Round:
             ]
 
         self.gw("rm", "-all", check=False)
-        looks = {
-            "files": files,
-            "batch jobs": lambda: self.slurm.run("squeue", "-h").split("\n")[:-1],
-            "processes": processes,
-        }
-        for name, look in looks.items():
-            try:
-                until(lambda look=look: not look(), 60)
-            except AssertionError:
-                yield f"{name} are left over: {look()[:5]}"
+        for name, look in {"files": files, "batch jobs": self._batch_jobs, "processes": processes}.items():
+            if left := drains(look):
+                yield f"{name} are left over: {sorted(left)[:5]}"
+
+    def _keep_evidence(self):
+        if not self.evidence or (self.evidence / "gateway").exists():
+            return
+        # The state folder is mounted only in the sandbox. Files may come and go while they are copied.
+        copy = self.sandbox.folder / self.evidence.name
+        places = {"gateway": self.gw.root, "ssh": self.sshd.folder, "slurm": self.slurm.folder}
+        lines = [f"mkdir {copy}", *(f"cp -a {place} {copy}/{name}" for name, place in places.items())]
+        self.sandbox.run("sh", "-c", "; ".join([*lines, f"find {copy} ! -type d,f,l -delete"]), user="root")
+        for name in places:
+            shutil.move(copy / name, self.evidence / name)

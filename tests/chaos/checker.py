@@ -53,5 +53,5 @@ def _result(job, ad, marks, work):
         yield f"it has status {ad['JobStatus']}: {ad.get('HoldReason') or ad.get('GridJobStatusReason')}"
     elif marks[-1:] != [f"end {ad.get('ExitCode')}"]:
         yield f"it is reported with exit code {ad.get('ExitCode')} and signal {ad.get('ExitSignal')}"
-    elif ad["ExitCode"] == job.code and _text(work / "out" / job.name) != f"{job.name}\n":
+    elif _text(work / "out" / job.name) != f"{job.name}\n":
         yield "its output is wrong"

@@ -10,10 +10,9 @@ exec 9>>{marks}/$1
 flock -n 9 || echo overlap >&9
 echo "start $PWD" >&9
 sleep $3
-code=$2
-echo "$1" || code=99
-echo "end $code" >&9
-exit $code
+until echo "$1"; do sleep 1; done # The disk may be full, and a DAG would stop at a node that failed.
+echo "end $2" >&9
+exit $2
 """
 GRID = "universe = grid\ngrid_resource = "
 KINDS = {

@@ -41,11 +41,17 @@ def every_function():
         ("min({1, 2.5})", "1.0"),
         ("max({true, 0})", "1"),
         ("9223372036854775807 + 1", "-9223372036854775808"),
+        ('replaceAll("b*", "ab", "x")', "error"),
+        ('replaceAll("(?=b)", "abc", "-")', '"a-bc"'),
+        ("[ad = [x = gone + n]; n = 1; u = unresolved(ad.x)].u", '"gone"'),
+        ('formatTime([], "%a %F")', '"Sun 1900-01-00"'),
+        ("string([Month = 1; Day = 2; Year = 3])", '"[ Day = 2; Year = 3; Month = 1 ]"'),
+        ('regexpMember("(", {"a"})', "false"),
+        ("[l = {n}; n = 4; r = [n = 2; total = sum(l) + l[0]].total].r", "6"),
         # HTCondor answers these otherwise.
         ("pow(-2, 3)", "-8"),
         ('stringListMax("-3, -2")', "-2"),
         ('stringList_regexpMember("a", "")', "false"),
-        ('replaceAll("b*", "ab", "x")', '"xaxx"'),
     ],
 )
 def test_values(text, expected):

@@ -119,3 +119,55 @@ def test_mistakes_are_explained(show, line, complaint):
     code, out, err = show(line)
     assert (code, out) == (1, "")
     assert complaint in err
+
+
+def test_print_format(show):
+    Path("table").write_text(
+        """# Jobs by priority
+        SELECT NOTITLE NOSUMMARY
+          ClusterId AS ' ID' NOSUFFIX
+          ProcId AS ' ' NOPREFIX PRINTF '.%-3d'
+          Owner AS WHO WIDTH 3 TRUNCATE
+          JobPrio * 2 AS "P 2" WIDTH 4
+          RequestMemory AS MEM WIDTH -8 PRINTAS READABLE_MB OR --
+          JobStatus PRINTAS JOB_STATUS AS ST
+          RemoteWallClockTime AS TIME PRINTF %T
+        WHERE ClusterId == 1
+        AND ProcId < 2
+        GROUP BY JobPrio"""
+    )
+    assert show("q -pr table").out.splitlines() == [
+        " ID     WHO  P 2 MEM      ST TIME",
+        "  1.1   ali  -20 128.0 MB I",
+        "  1.0   ali    0 -------- H    1+01:01:01",
+    ]
+    assert show("history -pr table") == show("q -pr table")
+    Path("table").write_text("SELECT BARE\nProcId\nGROUP BY\n Owner\n ProcId DESCENDING")
+    assert show("q 1 -print-format table").out.split() == ["2", "1", "0"]
+    Path("table").write_text("SELECT NOHEADER NOTITLE\nSUMMARY STANDARD")
+    assert show("q 1 -pr table").out.startswith("Total for query: 3 jobs;")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("Owner", "line 1: a print format begins with a line SELECT"),
+        ("SELECT UNIQUE", "line 1: SELECT UNIQUE is not supported"),
+        ("SELECT\nOwner +", "line 2: `Owner +` is not an expression"),
+        ("SELECT\nOwner WIDTH wide", "line 2: WIDTH takes"),
+        ("SELECT\nOwner AS", "line 2: AS needs a value"),
+        ("SELECT\nOwner PRINTF %z", "line 2: "),
+        ("SELECT\nOwner PRINTAS OWNR", "Did you mean OWNER?"),
+    ],
+)
+def test_a_bad_print_format_names_its_line(show, text, complaint):
+    Path("table").write_text(text)
+    code, out, err = show("q -pr table")
+    assert (code, out) == (1, "") and complaint in err
+
+
+def test_hold_codes_counts_the_jobs_of_each_cause(show):
+    job = 'Owner = "ann"\nJobStatus = 5\nClusterId = 1\nProcId = {}\nHoldReasonCode = {}\nHoldReason = "why"\n\n'
+    ads = "".join(job.format(*each) for each in enumerate([3, 13, 3]))
+    rows = [line.split() for line in show("q -hold-codes", ads).out.splitlines()[4:]]
+    assert rows == [["ann", "13/0", "1", "1.1", "why"], ["ann", "3/0", "2", "1.0", "why"]]

@@ -206,6 +206,22 @@ def test_qedit(cli, jobs):
     assert jobs.values("A") == [-4, "x", -4]
 
 
+def test_qedit_warns_of_what_is_written_as_in_a_submit_file(cli, jobs):
+    c = jobs.submit()
+    assert "it sets is RequestMemory" in cli(f"qedit {c} request_memory 100").err
+    assert "needs quotes" in cli(f"qedit {c} BatchQueue long").err
+    assert cli(f"""qedit {c} BatchQueue '"long"' RequestMemory MemoryUsage Rank Memory""").err == ""
+
+
+def test_a_cluster_that_has_left_is_watched_as_done_and_explained_by_each_kind_of_end(cli, jobs):
+    Path("ends.sub").write_text("universe = local\nshell = exit $(code)\nqueue code in (0, 0, 3, 4)")
+    c = cli("submit -terse ends.sub").out.split(".")[0]
+    until(lambda: not jobs.values("ProcId"))
+    assert cli(f"watch {c}").out[9:] == "Total: 4 jobs; 4 done, 0 idle, 0 running, 0 held\n"
+    ends = [line.split()[-1] for line in cli(f"why {c}").out.splitlines() if line.startswith("Job ")]
+    assert ends in (["0.", "3."], ["0.", "4."])
+
+
 def test_prio_moves_each_job_once(cli, jobs):
     c = jobs.submit(3, priority="$(Process)")
     for line, after in [(f"+1 {c}", [1, 2, 3]), ("-1 -a", [0, 1, 2]), (f"-p -7 {c}.1", [0, -7, 2])]:
@@ -321,3 +337,16 @@ def test_a_running_job_from_submit_to_its_end(cli, jobs):
     assert f"{id} ended with exit code 3" in watcher.communicate()[0]
     until(lambda: cli(f"history {id} -af ExitCode").out == "3\n")
     assert "gw why" in cli(f"q -analyze {id}").err
+
+
+def test_userlog_lists_the_jobs_of_a_log_whether_ended_or_not(cli, jobs, tmp_path):
+    jobs.submit()
+    c = jobs.submit(2, log=str(tmp_path / "log"))
+    jobs.client.remove(f"{c}.0")
+    assert cli(f"wait log {c}.0").code == 0
+    assert cli("q -userlog log -af:j JobStatus") == (0, f"{c}.0 3\n{c}.1 5\n", "")
+    assert cli("history -userlog log -limit 1 -af ProcId").out == "1\n"
+    (tmp_path / "log").write_text("000 (987654.000.000) 2024-01-01 00:00:00 Job submitted\n...\n")
+    assert "does not know, such as 987654.0" in cli("q -userlog log").err
+    (tmp_path / "log").write_text("queue\n")
+    assert "is not a user log" in cli("q -userlog log").err

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.classad import parse, parse_ad, parse_ads, unparse
+from gateway.classad import parse, parse_ad, parse_ads, unparse, user_maps
 from gateway.cli.main import main
 
 CASES = [
@@ -89,3 +89,52 @@ def test_mistakes(run, words, message):
     status, output, errors = run(words, {"r": "SET A 1"})
     assert (status, output) == (1, "")
     assert message in errors
+
+
+MAPS = r"""use FEATURE : SetJobAttrFromUserMap(Project, Owner, Groups)
+SCHEDD_CLASSAD_USER_MAP_NAMES = Groups
+CLASSAD_USER_MAPDATA_Groups @=end
+  * ann physics,Math
+  * /^(.*)@lab$/ lab_\1
+  night ann astronomy
+@end
+"""
+
+
+@pytest.fixture
+def maps():
+    yield {"config": MAPS, "ads": 'Owner = "ann"'}
+    user_maps.install({})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ('"groups", "ann"', '"physics,Math"'),
+        ('"groups", "ann", "MATH"', '"Math"'),
+        ('"groups", "ann", undefined', '"physics"'),
+        ('"groups", "bob@lab"', '"lab_bob"'),
+        ('"groups.Night", "ann"', '"astronomy"'),
+        ('"groups", "bob", "Math"', "undefined"),
+        ('"groups", "bob", "Math", 7', "7"),
+        ('"other", "ann"', "undefined"),
+    ],
+)
+def test_user_maps(run, maps, arguments, expected):
+    _, out, _ = run("-rules rules ads", maps | {"rules": f"EVALSET A userMap({arguments})"})
+    assert out.splitlines()[0] == f"A = {expected}"
+
+
+def test_a_template_sets_an_attribute_from_a_map(run, maps):
+    assert 'Project = "physics"' in run("-jobtransforms * ads", maps)[1]
+
+
+def test_a_map_that_is_listed_must_exist(run):
+    files = {"rules": "SET A 1", "config": "TOOL_CLASSAD_USER_MAP_NAMES = x"}
+    status, _, err = run("-rules rules ads", files)
+    assert status == 1 and "config, line 1" in err and "CLASSAD_USER_MAPFILE_x is not set" in err
+
+
+def test_evalset_leaves_the_items_of_a_list_as_written(run):
+    _, out, _ = run("-rules rules ads", {"rules": "EVALSET A {N, 1 + 1}", "ads": "N = 1"})
+    assert out.splitlines()[0] == "A = { N,1 + 1 }"

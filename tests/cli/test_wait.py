@@ -88,4 +88,4 @@ def test_echo_and_odd_logs(cli):
     for text in ("<c>\n", "executable = x\nqueue\n", "0" * (17 << 20)):
         Path("other").write_text(text)
         assert "not a user log" in cli("wait other").err
-    assert "number of seconds" in cli("wait -wait soon 12").err
+    assert "length of time" in cli("wait -wait soon 12").err

@@ -128,6 +128,13 @@ def test_a_client_may_be_told_not_to_start_a_gateway(tmp_path):
         Client(tmp_path, start=False).latest_event()
 
 
+@pytest.mark.parametrize("asked", ["POST jobs/teleport", "DELETE status"])
+def test_a_route_that_the_gateway_lacks_does_not_pass_for_a_job_that_is_gone(asked):
+    with pytest.raises(GatewayError, match=r"has no route .* older release") as failure:
+        Client().request(*asked.split())
+    assert not isinstance(failure.value, NoSuchJob)
+
+
 def test_the_openapi_description_is_whole_and_true():
     document = Client().request("GET", "openapi.json")
     schemas = document["components"]["schemas"]

@@ -1,5 +1,6 @@
 """Asks HTCondor's own condor_config_val."""
 
+import re
 import subprocess
 
 import pytest
@@ -37,6 +38,9 @@ def test_recorded_expansions(ask_htcondor, text, expected):
             if not name.endswith("_If")
         ),
         "POLICY : Want_Hold_If(MINUTE, 7, too big, really), Limit_Job_Runtimes(60)",
+        "POLICY : Desktop_Hours(9, 18, 1, 4)",
+        "POLICY : Desktop_Idle(7, 16.5)",
+        "FEATURE : ScheddUserMapFile(groups, /etc/groups)",
         "FEATURE : PartitionableSlot(2, 50%), StaticSlots(3, 4, cpus=1, mem=10)",
         "FEATURE : StartdCronPeriodic(a, 5m, /x, -v)",
         "FEATURE : ScheddCronOneShot(a, /x) StartdCronContinuous(b, /y)",
@@ -46,5 +50,9 @@ def test_recorded_expansions(ask_htcondor, text, expected):
 def test_templates_set_the_same_values(ask_htcondor, use):
     text = f"CONDOR_HOST = cm\nuse {use}"
     config = from_text(text)
-    ours = {macro.name: config.get(macro.name) for macro in config.given() if config.get(macro.name)}
-    assert dict(zip(ours, map(str.strip, ask_htcondor(text, ours)), strict=True)) == ours
+    ours = {macro.name: words(value) for macro in config.given() if (value := config.get(macro.name))}
+    assert dict(zip(ours, map(words, ask_htcondor(text, ours)), strict=True)) == ours
+
+
+def words(value):
+    return re.findall(r'"[^"]*"|\w+|\S', {"false": "False"}.get(value, value))

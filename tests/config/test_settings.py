@@ -1,11 +1,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from gateway.config import knobs, manual
+from gateway.config import knobs
 from gateway.config.files import template
 from gateway.config.settings import from_text, load
 from gateway.errors import InputError
@@ -142,16 +141,11 @@ def test_template_arguments():
 @pytest.mark.parametrize("category", ["ROLE", "FEATURE", "POLICY", "SECURITY"])
 def test_every_template_loads(category):
     for name in template(category).split():
-        assert from_text(f"a = true\nuse {category} : {name}(a, 1, c, d)").given(), name
+        arguments = "8, 17" if name.startswith("Desktop") else "a, 1, c, d"
+        assert from_text(f"a = true\nuse {category} : {name}({arguments})").given(), name
 
 
 def test_every_default_is_valid():
     config = from_text("\n".join(f"{k.name} = {k.default}" for k in knobs.KNOBS if "<" not in k.name))
     assert config.warnings == []
     assert len({knob.name.lower() for knob in knobs.KNOBS}) == len(knobs.KNOBS)
-
-
-def test_the_manual_lists_todays_knobs():
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert manual.refreshed(page) == page, "Run: python -m gateway.config.manual docs/configuration.md"
-    assert manual.refreshed(page.replace("| `2000000` |", "| `1` |")) == page

@@ -5,8 +5,10 @@ import os
 
 import pytest
 
+from gateway.daemons import stderr
 from gateway.daemons.host import logout_warning
 from gateway.jobs.owners import user_name
+from tests.support.waiting import until
 
 HELD = "universe = local\nexecutable = /bin/true\nhold = true\nqueue"
 SESSION, LINGERING = "user-1000.slice/session-4.scope", "user@1000.service/app.slice/run-r1.scope"
@@ -44,6 +46,16 @@ def test_a_gateway_on_another_host_is_left_alone_until_it_falls_silent(gw):
     assert os.listdir(gw.home) == ["running.json"]
     os.utime(presence, (0, 0))
     gw("q")
+
+
+def test_the_masters_log_is_bounded_and_goes_on_being_written(gw):
+    log = gw.write(gw.home / "log/master.log", "x" * 3 * stderr.LARGEST + "last words\n")
+    gw("q")
+    old = log.with_name("master.log.1")
+    until(lambda: old.exists() and old.read_text().endswith("last words\n"))
+    os.kill(until(lambda: gw.processes().get("steward"))[0], 9)
+    until(lambda: "the steward exited" in log.read_text())
+    assert old.stat().st_size == stderr.LARGEST and log.stat().st_size < 1000
 
 
 @pytest.mark.parametrize(

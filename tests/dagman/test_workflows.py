@@ -234,3 +234,41 @@ def test_a_halted_dag_ends_with_a_rescue_file_and_so_does_its_watch(gw):
     (gw.work / "a.block").unlink()
     assert f"{dag}.0 ended with exit code 1" in watch.communicate(timeout=60)[0]
     assert (lines(gw, "trace"), lines(gw, "w.dag.rescue001")[-1]) == (["a"], "DONE a")
+
+
+def job_states(text):
+    """Without the times and the job ids."""
+    return [re.sub(r"\d+\.\d+", "ID", line.split(" ", 1)[1]) for line in text.splitlines()]
+
+
+def test_the_job_state_log_of_a_failure_and_its_rescue_is_htcondors(gw):
+    for name in ("story.dag", "site.sub", "tagged.sub"):
+        gw.write(name, (RECORDED / name).read_text())
+    for _ in range(2):
+        finish(gw, start(gw, "story.dag"))
+    ours = (gw.work / "story.jobstate").read_text()
+    assert job_states(ours) == job_states((RECORDED / "story.jobstate").read_text())
+    assert " A POST_SCRIPT_SUCCESS 2.0 local - 1\n" in ours
+
+
+def test_a_linked_dag_is_found_by_its_job_and_its_job_state_log_outlasts_a_crash(gw):
+    prepare(gw)
+    gw.write("a.block", "")
+    gw.write("kept/real.dag", "JOBSTATE_LOG states\nJOB a n.sub\nJOB b absent.sub\nPARENT a CHILD b\n")
+    (gw.work / "link.dag").symlink_to("kept/real.dag")
+    dag = start(gw, "link.dag")
+    until(lambda: any(" EXECUTE " in line for line in lines(gw, "states")))
+    assert "1 queued" in gw("dag", "status", dag).stdout
+    os.kill(dagman_pid(gw, "link.dag"), signal.SIGKILL)
+    (gw.work / "a.block").unlink()
+    finish(gw, dag)
+    assert job_states((gw.work / "states").read_text()) == [
+        "INTERNAL *** DAGMAN_STARTED ID ***",
+        *(f"a {event} ID - - 1" for event in ("SUBMIT", "EXECUTE")),
+        *(
+            f"INTERNAL *** {text} ***"
+            for text in ("DAGMAN_STARTED ID", "RECOVERY_STARTED", "RECOVERY_FINISHED")
+        ),
+        *("a JOB_TERMINATED ID - - 1", "a JOB_SUCCESS 0 - - 1", "b SUBMIT_FAILURE - - - 2"),
+        "INTERNAL *** DAGMAN_FINISHED 1 ***",
+    ]

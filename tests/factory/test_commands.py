@@ -33,6 +33,7 @@ def test_a_failing_site_is_explained_and_then_its_pilot_runs_the_jobs_through_a_
     with open(failure["log_file"]) as log:
         assert failure["log"] + "\n" == log.read()
     assert "no /cvmfs here" in gw("factory", "status").stdout and "no /cvmfs here" in gw("why", job).stdout
+    until(lambda: "No pilot is on its way" in gw("why", job).stdout)
 
     gw.write("check", "echo Checked = 7")
     gw("glidein", *flags, "-set", "use FEATURE : PartitionableSlot", "-shared-files")
@@ -90,6 +91,22 @@ def test_a_job_that_gets_the_batch_systems_signal_before_its_pilot_does_has_not_
     assert (gw.ad(job)["JobStatus"], gw.ad(job)["VacateReason"]) == (1, "the pilot was told to leave")
 
 
+def test_a_job_that_is_on_its_way_to_a_leaving_pilot_does_not_wait_for_its_lease(gw):
+    """The pilot never hears of the job."""
+    gw("factory", "pilot", "gw-pilot")
+    *_, url, _, token = shlex.split(gw("pool", "invite").stdout)
+    with pilots.one_way_at_will(url) as (url, deaf):
+        pilot = gw.popen(url, program=gw.work / "gw-pilot", env=gw.env | {"GW_TOKEN": token})
+        until(lambda: gw("status", "-af", "Name").stdout, 90)
+        deaf.set()
+        job = gw.submit("shell = :\nqueue")
+        until(lambda: gw.ad(job).get("AttemptToken"), 60)
+        pilot.terminate()
+        until(lambda: not gw.ad(job).get("AttemptToken"), 60)
+        deaf.clear()
+        assert pilot.wait(60) == 0 and (gw.ad(job)["JobStatus"], gw.ad(job)["NumJobStarts"]) == (1, 0)
+
+
 def test_a_pilot_with_no_python_or_no_gateway_says_so_by_its_exit_code(tmp_path):
     def launch(path):
         told = {"PATH": path, "GW_PILOT": Order(["https://127.0.0.1:1"], idle_time=0).dump()}
@@ -105,7 +122,7 @@ def test_a_pilot_with_no_python_or_no_gateway_says_so_by_its_exit_code(tmp_path)
     [
         ((), "name a site"),
         (("slrum",), "there is no site 'slrum'"),
-        (("slurm", "-time", "soon"), "write -time as"),
+        (("slurm", "-time", "soon"), "-time needs a length of time"),
         (("slurm", "-max", "-1"), "out of range"),
         (("slurm", "-start", "1 +"), "not valid"),
         (("slurm", "-set", "NUM_CPUS = many"), "NUM_CPUS must be a number"),

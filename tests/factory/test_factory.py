@@ -325,6 +325,16 @@ def test_pilots_that_never_join_are_held_or_are_evicted_get_removed(bench):
     assert bench.settle(101) == [barred] and "did not join" in bench.status().last_failure.reason
 
 
+@pytest.mark.parametrize("skew", [-7200, 7200])
+def test_a_pilot_is_timed_by_our_clock_and_not_the_sites(bench, skew):
+    bench.configure("FACTORY_JOIN_TIMEOUT = 100", a={})
+    (pilot,) = bench.want(1)
+    started = events.Started("gw-test-1", 1, "n", int(bench.queue.now) + skew)
+    bench.queue.report(pilot, events.AttemptBegan("gw-test-1", "batch slurm"), started, owner=ME)
+    assert bench.settle(99) == [pilot]
+    assert bench.settle(2) == [] and "did not join" in bench.status().last_failure.reason
+
+
 def test_a_pilot_that_cannot_run_the_waiting_jobs_is_not_sent_again_and_again(bench):
     bench.configure(a={})
     (first,) = bench.want(1, Requirements=parse("TARGET.HasSingularity"))

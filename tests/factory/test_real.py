@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import socket
 import subprocess
 import threading
@@ -9,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from gateway.factory import entries
 from tests.router.test_whole_path import host, issuer, start_entrypoint, user  # noqa: F401
 from tests.support import pilots, until
 from tests.support.gateway import Gateway
@@ -68,6 +70,51 @@ def test_surplus_pilots_are_withdrawn_from_slurms_queue(slurm_gw, slurm):
     until(lambda: pending() == 1, 60, lambda: pilots.troubles(gw))
     gw("glidein", "-stop", "batch slurm")
     slurm.await_empty()
+
+
+@contextlib.contextmanager
+def with_own_mounts(sandbox):
+    """What is mounted on either side from now on, the other does not see."""
+    argv = [*sandbox._enter, "unshare", "--mount", "sh", "-c", "echo && read -r _"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
+        keeper.stdout.readline()
+        box = copy.copy(sandbox)
+        box._enter = ["nsenter", f"--mount=/proc/{keeper.pid}/ns/mnt"]
+        yield box
+
+
+def test_logs_come_back_from_nodes_that_see_neither_gw_home_nor_the_launch_script(slurm):
+    nodes = slurm.sandbox
+    with with_own_mounts(nodes) as box, closing(Gateway(box)) as gw, contextlib.ExitStack() as undo:
+        box.run("mount", "-t", "tmpfs", "-o", f"uid={gw.user},mode=700", "-", gw.mkdir(gw.home), user="root")
+        gw.home.chmod(0)  # What the nodes find there.
+        nodes.run("mount", "--bind", os.devnull, entries.LAUNCH, user="root")
+        undo.callback(nodes.run, "umount", entries.LAUNCH, user="root")
+        pilots.without_slots(gw, BATCH_WORK_DIR=gw.root / "shared")
+        cluster = pilots.submit_marking(gw, marks := gw.work / "marks", 1)
+        gw("glidein", "slurm", *SMALL)
+        pilots.await_all_ran_once(gw, cluster, marks, 1)
+        assert "it ran 1 jobs" in gw.run(["cat", gw.home / f"pilots/{gw.user}-slurm.0.log"]).stdout
+
+
+def test_the_port_is_opened_no_wider_than_the_pilots_need(user_gw):
+    def listening():
+        port = user_gw.run(["python", "-c", LISTENER]).stdout.strip().rpartition(":")[2]
+        (line,) = user_gw.run(["ss", "-Hltn", f"sport = :{port}"]).stdout.splitlines()
+        return line.split()[3].rpartition(":")[::2]
+
+    def close():
+        user_gw.run(["python", "-c", LISTENER.replace("GET", "DELETE")])
+
+    for near in (["slurm", "-host", "localhost"], ["batch fork"], ["batch slurm me@127.0.0.1"]):
+        assert "all interfaces" not in user_gw("glidein", *near).stdout
+        assert listening()[0] == "127.0.0.1"
+        close()
+    user_gw("glidein", "slurm", "-host", "127.0.0.1:4711")
+    user_gw("glidein", "slurm", "-host", "127.0.0.1")
+    assert listening() == ("127.0.0.1", "4711")
+    assert "port 4711, on all interfaces" in user_gw("glidein", "slurm").stdout
+    assert listening() in (("*", "4711"), ("0.0.0.0", "4711"))
 
 
 @contextlib.contextmanager

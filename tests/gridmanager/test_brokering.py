@@ -1,5 +1,9 @@
 """`grid_resource = any` through a gateway. The site `stuck` is a Slurm that takes jobs and starts none."""
 
+import contextlib
+import os
+import signal
+
 from tests.support import faults
 from tests.support.waiting import until
 
@@ -46,6 +50,29 @@ def test_jobs_leave_a_site_that_starts_none_or_is_down_and_run_once(gw):
             gw.run(["sh", script], env=gw.env | {"SLURM_JOB_ID": "1", "SLURM_ARRAY_TASK_ID": index})
     ran = (gw.work / "marks").read_text().split()
     assert sorted(ran) == [*(f"2.{n}" for n in range(6)), loyal]
+
+
+def test_a_job_leaves_a_site_whose_link_broke_before_it_was_sent(gw):
+    gw.stand_in(
+        "ssh",
+        f"""for word; do [ "$word" = -G ] && printf 'hostname far\\nuserknownhostsfile none\\n' && exit; done
+        [ ! -e {gw.work}/down ] || {{ echo Connection refused >&2; exit 255; }}
+        echo $$ >>{gw.work}/sessions; exec /bin/sh -c "$word" """,
+    )
+    gw.configure(SITE_FAR_RESOURCE="ssh far", SITE_FAR_SSH="openssh", SITE_FAR_AD="[ Tier = 1 ]")
+    gw.configure(SITE_FREE_RESOURCE="batch fork", SITE_FREE_AD="[ Tier = 2 ]")
+    gw.configure(GRIDMANAGER_JOB_PROBE_INTERVAL=600)  # So the broker does not knock again.
+    gw.submit(f"{ANY}shell = :\nrequirements = Tier == 1\nqueue")
+    until(lambda: gw.ads("history"), 60)
+    gw.write("down", "")
+    for pid in (gw.work / "sessions").read_text().split():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+
+    job = gw.submit(faults.marking_jobs(gw, "any", 1, "rank = -Tier"))
+    gw.await_status(job, 4)
+    assert "Site far is down" in gw("why", job).stdout
+    assert (gw.work / "marks").read_text().split() == [job]
 
 
 def test_a_job_goes_to_its_data_and_what_is_missing_is_staged(gw):

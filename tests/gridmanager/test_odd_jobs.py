@@ -2,7 +2,8 @@
 
 import pytest
 
-from gateway.gahp.adapter import Adapter, Done, Outcome, Seen, State, Target, Unreachable
+from gateway.gahp.adapter import Adapter, Done, Outcome, Seen, State, Unreachable
+from gateway.gahp.targets import target_of
 from gateway.gridmanager import machine
 from gateway.gridmanager.machine import Phase
 from gateway.jobs import events
@@ -74,7 +75,7 @@ def test_a_target_is_stored_as_it_is_whatever_bytes_it_has(queue):
 
     id = submit(queue, {"KeyFile": LATIN_1})
     run_steward(queue, Particular, lambda statuses: statuses[1] != 1)
-    assert Target.of(queue.job(id)).options == {"KeyFile": "caf\udce9"}
+    assert target_of(queue.job(id)).options == {"KeyFile": "caf\udce9"}
 
 
 def test_a_job_that_the_queue_takes_no_report_of_is_held_alone(queue, monkeypatch):

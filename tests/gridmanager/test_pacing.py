@@ -15,3 +15,14 @@ def test_probes_thin_out_to_the_interval():
         times.append(probes.due)
         probes.begin(probes.due, interval=60)
     assert times == [1, 9, 25, 57, 117, 177]
+
+
+def test_a_large_probe_puts_off_the_next_even_if_that_is_hurried():
+    probes = Probes()
+    probes.begin(now=100, interval=4)
+    probes.charge(now=100, jobs=50_000)
+    probes.hurry(now=101, delay=0, gap=1)
+    assert probes.due == 125
+    probes.begin(now=125, interval=4)
+    probes.charge(now=125, jobs=10)
+    assert probes.due == 126

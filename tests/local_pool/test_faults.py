@@ -84,3 +84,23 @@ def test_a_spawner_ends_the_lease_of_a_dead_startd(gw, keep):
     assert jobs.done(id)["LastRemoteHost"].endswith("@one") and not jobs.text("twice")
     second = Worker(gw, "two", url, token)
     assert second.process.wait(60) == 1 and "single use" in second.log.read_text()
+
+
+def test_a_run_whose_start_went_unheard_is_still_an_eviction(gw):
+    gw.configure(**QUICK)
+    jobs = Jobs(gw)
+    id = submit(jobs, GATE)
+    jobs.until(id, "JobStatus == 2")
+    (journal,) = gw.home.rglob("*.run")
+    journal.write_text(journal.read_text().replace('"started"', '"unheard"').replace('"pid"', '"unnoted"'))
+    os.kill(*spawners(gw), signal.SIGKILL)
+    assert "was restarted" in jobs.until(id, "NumJobStarts == 2")["VacateReason"]
+    gw.write("gate", "")
+    jobs.done(id)
+
+    os.kill(startd := gw.processes()["startd"][0], signal.SIGSTOP)
+    try:
+        id = jobs.submit("true", **lease(1))
+        assert "lease" in jobs.until(id, "LastVacateTime > 0")["VacateReason"]
+    finally:
+        os.kill(startd, signal.SIGCONT)

@@ -38,6 +38,25 @@ def test_a_machine_is_divided_as_its_settings_say():
 
 
 @pytest.mark.parametrize(
+    ("known", "free", "has_jobs", "expected"),
+    [
+        (0, 4000, False, [1000, 3000]),
+        (0, 4000, True, [1000, 3000]),
+        (4000, 0, False, [0, 0]),
+        (4000, 0, True, [1000, 3000]),
+        (4000, 4200, False, [1000, 3000]),
+        (4000, 3800, False, [1000, 3000]),
+    ],
+)
+def test_slots_follow_the_free_disk_unless_their_own_jobs_may_have_used_it(known, free, has_jobs, expected):
+    config = from_text("SLOT_TYPE_1 = 1/4\nNUM_SLOTS_TYPE_1 = 1\nuse FEATURE : PartitionableSlot(2, auto)")
+    whole = MACHINE | {"Disk": Resource(known)}
+    ads = slots.lay_out(config, whole, ClassAd({"Machine": "m"}))
+    slots.follow_disk(config, whole, free, has_jobs, ads)
+    assert [ad["Disk"] for ad in ads] == expected
+
+
+@pytest.mark.parametrize(
     ("size", "words"),
     [("cpus=9", "need 9 Cpus"), ("memroy=1", "Did you mean Memory"), ("1/0", "write amounts")],
 )

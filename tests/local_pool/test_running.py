@@ -155,11 +155,11 @@ def test_output_streams_and_a_job_can_be_paused_held_and_vacated(jobs):
     assert [slot["Activity"] for slot in jobs.slots().values() if slot.get("JobId") == id] == ["Suspended"]
     jobs.gw("continue", id)
     jobs.until(id, "JobStatus == 2 && MemoryUsage > 0")
-    jobs.gw("vacate", id)
+    jobs.gw("vacate-job", id)
     jobs.until(id, "NumJobStarts == 2")
     jobs.act("suspend", id)
     jobs.until(id, "JobStatus == 7")
-    jobs.client.hold(id)
+    jobs.gw("hold", id)
     jobs.until(id, "AttemptToken is undefined")
     assert "is not running in the pool" in jobs.gw("suspend", id, check=False).stderr
     jobs.gw.write("gate", "")

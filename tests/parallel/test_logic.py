@@ -15,7 +15,8 @@ from gateway.local_pool.server.gang import DISMISSAL, OPTION, Gang
 from gateway.local_pool.server.gathering import Gathering
 from gateway.local_pool.server.runs import Run
 from gateway.submit.description import Description
-from gateway_adapters.batch import BatchAdapter, plan
+from gateway_adapters import plan
+from gateway_adapters.batch import BatchAdapter
 from gateway_adapters.batch.dialect import Array
 from tests.support.matching import claims, job, jobs, machine, pool_of
 

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -15,10 +16,15 @@ from pathlib import Path
 import pytest
 
 from docs import generate
+from gateway.api import openapi
 from gateway.api.app import ROUTES
 from gateway.cli.main import usages
 from gateway.cli.shims import SHIMS
 from gateway.config.knobs import KNOBS
+from gateway.dagman import journal, parser
+from gateway.dagman.engine import Engine
+from gateway.dagman.options import Options
+from gateway.dagman.throttle import Policy
 from gateway.jobs import events
 from gateway.schedd.schema import MIGRATIONS
 from tests.support.queue import LANE, OWNER
@@ -38,6 +44,7 @@ def surface():
         yield from (f"flag {command} -{name}" for flag in usage.flags for name in flag.names)
     yield from (f"shim {name}" for name in SHIMS)
     yield from (f"route {route.method} {route.path}" for route in ROUTES if route.public)
+    yield from route_fields()
     yield from (f"knob {knob.name}" for knob in KNOBS)
     for name, kind in events.EVENT_TYPES.items():
         yield f"event {name}({', '.join(inspect.signature(kind).parameters)})"
@@ -46,9 +53,24 @@ def surface():
             yield from python_names(f"{module.__name__}.{name}", getattr(module, name))
 
 
+def route_fields():
+    """Each type of the OpenAPI description with its fields, and the types of each route."""
+    described = openapi.document([route for route in ROUTES if route.public and not route.streams])
+    for path, methods in described["paths"].items():
+        for method, operation in methods.items():
+            types = re.findall(
+                r'schemas/([^"]+)', json.dumps([operation.get("requestBody"), operation["responses"]["200"]])
+            )
+            yield f"operation {operation['operationId']} {method.upper()} {path}: {' '.join(types)}".rstrip()
+    for name, schema in described["components"]["schemas"].items():
+        yield from (f"field {name}.{field}" for field in schema.get("properties", ()))
+
+
 def python_names(name, thing):
     parameters = inspect.signature(thing).parameters if inspect.isfunction(thing) else None
     yield f"python {name}" + ("" if parameters is None else f"({', '.join(parameters)})")
+    if fields := getattr(thing, "_fields", None) or getattr(thing, "__struct_fields__", None):
+        yield f"fields {name}({', '.join(fields)})"  # Callers give them by position.
     for member, value in (
         vars(thing).items() if inspect.isclass(thing) and thing.__module__.startswith("gateway") else ()
     ):
@@ -68,7 +90,33 @@ def test_the_public_surface_is_deliberate():
 @pytest.mark.parametrize("name", generate.PAGES)
 def test_the_generated_pages_are_current(name):
     page = (generate.DOCS / name).read_text()
-    assert page == generate.PAGES[name](page), "run `make docs`"
+    assert page == generate.PAGES[name].refreshed(page), "run `make docs`"
+
+
+def test_routes_refuse_fields_that_they_do_not_know_and_their_answers_may_grow():
+    routes = [route for route in ROUTES if route.public and not route.streams]
+    closed = {
+        name
+        for name, schema in openapi.document(routes)["components"]["schemas"].items()
+        if schema.get("additionalProperties") is False
+    }
+    assert {route.request.__name__ for route in routes if route.request} <= closed
+    assert not {route.response.__name__ for route in routes} & closed
+
+
+def test_a_dag_that_the_first_release_began_goes_on(tmp_path, monkeypatch):
+    """Its journal, and the arguments that its job has in the queue."""
+    monkeypatch.chdir(tmp_path)
+    Path("work.dag").write_text("JOB a s\nJOB b s\nJOB c s\nPARENT a CHILD b\nPARENT b CHILD c\nRETRY b 2")
+    record = journal.read(str(HERE / "dag-1.journal"))
+    options = Options.from_arguments(record.arguments)
+    assert options == Options(["work.dag"], 1, 2, 3, 4, 5, True, False, True, "r", "c", True, True, "o")
+    engine = Engine(parser.read(options.files), Policy(), record.progress, 0)
+    assert [state.name for state in engine.states] == ["DONE", "QUEUED", "WAITING"]
+    run = engine.runs[engine.clusters[9]]
+    assert (record.job, record.cursor, run.retry, [*run.live], run.sequence) == (6, 40, 1, [1], 3)
+    engine.job_ended(9, 1, 0)
+    assert [node.name for node in engine.nodes_to_submit(5)] == ["c"]
 
 
 def contents(queue):

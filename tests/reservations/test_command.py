@@ -14,7 +14,7 @@ def parsed(line):
 
 
 def test_each_on_begins_a_part():
-    line = "-nodes 2 -on hpc -cpus 4 -on Pool -space 1G -on 'batch  slurm'"
+    line = "create a -nodes 2 -on hpc -cpus 4 -on Pool -space 1G -on 'batch  slurm'"
     assert reserve._parts(parsed(line), []) == [
         Part("site hpc", nodes=2, cpus=4),
         Part("pool", "storage", space_mb=1024),
@@ -26,7 +26,7 @@ def test_each_on_begins_a_part():
     ("line", "message"),
     [
         ("create a", "how long"),
-        ("create a -duration soon", "not a length of time"),
+        ("create a -duration soon", "needs a length of time"),
         ("create a -duration 1h -start 14", "not a time"),
         ("create a -duration 1h -end +5m", "shorter than the duration"),
         ("create a -duration 1h -end 2001-01-01", "has passed"),

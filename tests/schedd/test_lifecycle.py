@@ -114,4 +114,4 @@ def test_the_rules_hold_in_any_order_of_events():
 
 
 def test_every_event_has_a_rule():
-    assert set(EVENT_TYPES.values()) - set(RULES) == {events.Submitted, events.AttemptEvent}
+    assert set(EVENT_TYPES.values()) - set(RULES) == {events.Submitted}

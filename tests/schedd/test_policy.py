@@ -66,6 +66,14 @@ def test_release_waits_for_a_review_and_spares_what_a_person_held(queue):
     assert "HoldReason" not in queue.job(failed)
 
 
+def test_system_max_releases_ends_periodic_release(queue):
+    queue.configure("SYSTEM_MAX_RELEASES = 2")
+    id = queue.submit("periodic_hold = true\nperiodic_release = true")
+    for seconds in (0, 60, 60, 60, 60):
+        queue.pass_time(seconds)
+    assert queue.timeline(id) == ["Submitted", *["Held", "Released"] * 2, "Held"]
+
+
 def test_release_is_asked_before_remove(queue):
     id = queue.submit(
         "on_exit_hold = true\nperiodic_release = NumHolds < 2\nperiodic_remove = JobStatus == 5"

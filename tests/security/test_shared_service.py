@@ -240,6 +240,14 @@ def test_a_stranger_with_a_scitoken_runs_a_job_as_the_mapped_account(host):
         assert not (host.folder / "gw-eve/loot").exists()
 
 
+def test_before_the_first_start_no_command_starts_a_personal_gateway_in_its_place(host):
+    host.path("/etc/grid-gateway/config").write_text((EXAMPLES / "access-point.conf").read_text())
+    for user in ("root", "gw-ann"):
+        assert "shared gateway is not running" in host.sh(user, "gw q", check=False)
+    host.start()
+    assert HOME in host.sh("root", "gw q")
+
+
 def test_the_service_does_not_start_where_it_would_be_unsafe(host):
     start = "gw serve -shared"
     assert "only root" in host.sh("gw-ann", start, check=False)

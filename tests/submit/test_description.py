@@ -10,7 +10,7 @@ from gateway.config.settings import from_text
 from gateway.errors import GatewayError
 from gateway.submit import batch, commands
 from gateway.submit.description import Description, Options
-from gateway_adapters.batch.plan import request
+from gateway_adapters.plan import request
 from tests.submit.expand import CONFIG, ads_of, expand, lines, timeless
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -94,6 +94,8 @@ def test_an_item_file_from_a_spreadsheet(folder):
         ("queue 2000001", "MAX_JOBS_PER_SUBMISSION allows 2,000,000"),
         ("queue 1000000000000 x in (a b)", "MAX_JOBS_PER_SUBMISSION"),
         ("include : job.sub", "job.sub"),
+        ("allowed_job_duration = 1:00:00", "number of seconds"),
+        ("universe = grid ; grid_resource = batch slurm ; batch_runtime = 2h", "number of seconds"),
         ("a = $(b) ; b = $(a) ; arguments = $(a)", "circle"),
         ("a = 12345678" + " ; a = $(a)$(a)" * 40, "limit"),
         (" ; ".join(f"m{n} = $(m{n + 1})$(m{n + 1})" for n in range(60)) + " ; arguments = $(m0)", "steps"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from gateway.submit import words
 from gateway.submit.description import Description, Options
 from tests.submit.expand import VARIABLES, ads_of, lines
 
+USER = pwd.getpwuid(os.geteuid()).pw_name
 CASES = [json.loads(line) for line in Path(__file__).with_name("submit_cases.jsonl").read_text().splitlines()]
 
 
@@ -30,7 +32,7 @@ def meaning(name, value):
 
 
 def same(name, text, ad, folder):
-    theirs = ClassAd({name: parse_old(text.replace("@DIR@", str(folder)))})[name]
+    theirs = ClassAd({name: parse_old(text.replace("@DIR@", str(folder)).replace("@USER@", USER))})[name]
     return meaning(name, theirs) == meaning(name, ad.get(name, UNDEFINED))
 
 
@@ -68,4 +70,5 @@ def test_condor_submit_still_makes_them(htcondor_tools, folder):
         jobs = ask_htcondor(htcondor_tools, case["file"], folder)
         assert (jobs is None) == (case["jobs"] is None), case["file"]
         for recorded, job in zip(case["jobs"] or (), jobs or (), strict=True):
-            assert recorded.items() <= job.items(), case["file"]
+            wanted = {name: text.replace("@USER@", USER) for name, text in recorded.items()}
+            assert wanted.items() <= job.items(), case["file"]

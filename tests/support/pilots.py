@@ -1,6 +1,9 @@
 """Gateways with no slots of their own, whose jobs need pilots."""
 
+import contextlib
 import json
+import socket
+import threading
 
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -17,6 +20,31 @@ def without_slots(gw, **knobs):
         USE_OWN_MACHINE="false", TLS_LISTEN=f"127.0.0.1:{free_port()}", FACTORY_INTERVAL=0.2, **knobs
     )
     return gw
+
+
+@contextlib.contextmanager
+def one_way_at_will(url):
+    """Another URL for the gateway, and an event. While that is set, what the gateway sends is lost."""
+    deaf, gateway = threading.Event(), ("127.0.0.1", int(url.rpartition(":")[2]))
+
+    def carry(source, sink, lossy):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                sink.sendall(b"" if lossy and deaf.is_set() else data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while caller := listener.accept()[0]:
+                callee = socket.create_connection(gateway)
+                for ends in ((caller, callee, False), (callee, caller, True)):
+                    threading.Thread(target=carry, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}", deaf
+        listener.shutdown(socket.SHUT_RDWR)
 
 
 def entries(gw):

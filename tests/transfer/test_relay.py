@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import hashlib
 import threading
+from unittest import mock
 
 import pytest
 
 from gateway.client import local, services
 from gateway.errors import GatewayError
-from gateway.transfer.channel import Broken, Channel, Refused
+from gateway.transfer.channel import CALL, Broken, Channel, Refused, message
+from gateway.transfer.lines import Lines
 from gateway.transfer.relay import Relay, join, taken_over
+from tests.support import until
 
 
 def digest(caller, channel):
@@ -61,7 +64,7 @@ def test_calls_reach_a_service_past_a_dead_steward(home):
         with Channel.open(local.connect(home), "steward/stand-by", {}) as channel:
             greeting = channel.receive()
             channel.send({})
-            services.serve({"digest": digest, "refuse": refuse}, greeting, channel)
+            services.attend({"digest": digest, "refuse": refuse}, greeting, channel, threading.Semaphore())
 
     for _ in range(2):
         threading.Thread(target=answer).start()
@@ -69,7 +72,9 @@ def test_calls_reach_a_service_past_a_dead_steward(home):
         with channel.sending() as stream:
             stream.write(b"x" * 20_000_000)
         assert channel.receive() == [hashlib.md5(b"x" * 20_000_000).hexdigest(), {"a": 1}, 7]
-        with pytest.raises(Broken):
+        forged = {"service": "refuse", "job": {}, "details": {}, "by_worker": True}
+        channel.send_with_next(message(forged, CALL))
+        with pytest.raises(Broken):  # Only a worker's line takes a further call.
             channel.receive()
     with (
         Channel.open(local.connect(home), "refuse", {}) as channel,
@@ -90,4 +95,42 @@ def test_the_route_checks_the_job_and_reaches_the_steward(gw):
     for _ in range(3):
         with pytest.raises(Refused, match="the steward has no service 'x'"):
             call(service="x", job=job)
+    assert "Traceback" not in "".join(gw.log_tails().values())
+
+
+def test_a_workers_line_is_kept_and_each_call_on_it_is_checked(gw):
+    """The test takes the worker's place, with the secrets of two running jobs."""
+    script = f"echo $GW_JOB_SECRET >{gw.work}/secret.$(Process); exec sleep 600"
+    gw.configure(NUM_CPUS=2)
+    first = gw.submit(f"shell = {script}\n+ChirpName = $(Process)\nqueue 2")
+    files, dialled = [gw.work / "secret.0", gw.work / "secret.1"], []
+    until(lambda: all(file.exists() and file.read_text() for file in files), 60)
+    runs = [dict(zip(("token", "secret"), file.read_text().split(), strict=True)) for file in files]
+
+    def dial(body):
+        dialled.append(Channel.open(local.connect(str(gw.home)), "pool/shadow", body))
+        return dialled[-1]
+
+    def ask(run, *words):
+        with lines.call("owner", {**run, "details": {"op": "chirp", "words": words}}) as line:
+            line.send_data(b"")
+            return line.receive_data()
+
+    lines, name = Lines(dial), ("get_job_attr", "ChirpName")
+    with mock.patch("gateway.transfer.lines.LINGER", 600):
+        assert [ask(run, *name) for run in runs * 2] == [b"0", b"1"] * 2 and len(dialled) == 1
+        for wrong in ({**runs[0], "secret": runs[1]["secret"]}, {"token": 7}):
+            with pytest.raises(Broken):
+                ask(wrong, *name)
+            assert ask(runs[0], *name) == b"0"
+        with pytest.raises(Refused, match="no request of chirp's"):
+            ask(runs[0], "dance")
+        assert ask(runs[1], *name) == b"1" and len(dialled) == 4
+
+        gw("server", "stop")  # A line that was hung up meanwhile costs no failure.
+        gw("server", "start")
+        gw.await_status(first, 2)
+        assert ask(runs[1], *name) == b"1" and len(dialled) == 5
+    dialled[-1].socket.close()
+    gw("rm", "-all")
     assert "Traceback" not in "".join(gw.log_tails().values())

@@ -148,3 +148,17 @@ def test_a_channel_carries_files_failures_and_its_own_end(source, target):
         with pytest.raises(Broken):
             near.receive()
     assert sorted(tree(target)) == ["a", "big"]
+
+
+def test_a_senders_next_stream_clears_away_the_drafts_of_a_killed_receiver(source, tmp_path, monkeypatch):
+    stream, place = packed(entries(str(source), ["a b"])), tmp_path / "to"
+    with monkeypatch.context() as killed:
+        killed.setattr("gateway.transfer.sandbox._Arrival.commit", lambda _: None)
+        killed.setattr("gateway.transfer.sandbox._Arrival.discard", lambda _: None)
+        unpack(io.BytesIO(stream), str(place), sender="another")
+        others = tree(place)
+        for _ in range(2):
+            unpack(io.BytesIO(stream), str(place), sender="job")
+    assert len(tree(place)) == 3
+    unpack(io.BytesIO(stream), str(place), sender="job")
+    assert tree(place) == {**others, "a b": "one"}

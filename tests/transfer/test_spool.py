@@ -80,6 +80,12 @@ def test_a_refused_parcel_leaves_no_file(store, tmp_path, write, options):
     assert not [path for path in tmp_path.rglob("*") if path.is_symlink() or path.is_file()]
 
 
+def test_a_spool_that_cannot_be_made_is_named_with_its_knob(store, tmp_path):
+    (tmp_path / "spool").touch()
+    with pytest.raises(GatewayError, match=f"{tmp_path}/spool.*JOB_SPOOL_DIR"):
+        upload(store, archive("a"))
+
+
 def test_a_parcel_that_has_arrived_is_not_replaced_by_a_late_copy(store, tmp_path):
     upload(store, archive("a", b"first"))
     upload(store, archive("a", b"second"))

@@ -3,6 +3,7 @@
 import pytest
 
 from gateway.jobs import events
+from gateway.schedd import rows
 from gateway.web import census, holds, listing
 from tests.support.queue import OWNER
 
@@ -33,6 +34,42 @@ def test_a_long_search_is_answered_in_parts(queue, monkeypatch):
     monkeypatch.setattr(listing, "SEARCH_SECONDS", -1)
     queue.submit("+Rare = true"), queue.submit("", 12)
     assert pages(queue, constraint="Rare =?= true", limit=5) == [[], [], ["1.0"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("ALIGN", 10),
+        ("align x3", 1),
+        ("x3", 2),
+        ("made", 3),
+        ("été", 1),
+        ("pass", 1),
+        ("arguments", 0),
+        ("no", 0),
+    ],
+)
+def test_words_speed_a_search_up_and_lose_no_job(queue, words, found):
+    queue.submit("batch_name = Align\narguments = x$(Process)", 10), queue.submit("arguments = x3")
+    queue.submit('+JobBatchName = strcat("ma", "de")', 2), queue.submit("batch_name = été")
+    queue.act(events.Edited({"JobBatchName": {"expr": 'strcat("m", "ade")'}}), "2.0")
+    queue.act(events.Edited({"Args": "paSS"}), "1.5")
+    names = "JobBatchName", "Arguments", "Args"
+    tests = (
+        " || ".join(f'regexp("{word}", {name}, "i") =?= true' for name in names) for word in words.split()
+    )
+    constraint = " && ".join(f"({test})" for test in tests)
+    (plain,) = pages(queue, constraint=constraint)
+    assert pages(queue, constraint=constraint, words=tuple(words.split())) == [plain]
+    assert len(plain) == found
+
+
+def test_a_job_that_lacks_a_word_is_not_evaluated(queue, monkeypatch):
+    queue.submit("arguments = x$(Process)", 100)
+    made, job = [], rows.Cluster.job
+    monkeypatch.setattr(rows.Cluster, "job", lambda *given: made.append(given[1]) or job(*given))
+    assert pages(queue, constraint='regexp("x77", Args ?: Arguments)', words=("x77",)) == [["1.77"]]
+    assert set(made) == {77}
 
 
 def test_the_first_page_takes_the_same_work_in_a_longer_queue(queue):

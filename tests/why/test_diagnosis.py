@@ -4,7 +4,7 @@ from gateway.classad import ClassAd
 from gateway.jobs.events import EVENT_TYPES
 from gateway.jobs.resources import ResourceReport
 from gateway.jobs.states import HoldCode
-from gateway.why.diagnosis import CAUSES, EVENTS, diagnose
+from gateway.why.diagnosis import CAUSES, EVENTS, describe, diagnose
 
 SENT = {"AttemptToken": "t", "AttemptState": "wanted", "AttemptRemoteId": "7"}
 DOWN = ResourceReport("batch slurm", 1, 5, down_since=400, trouble="no controller")
@@ -38,4 +38,15 @@ def test_every_hold_code_has_a_title():
 
 
 def test_every_stored_event_has_words():
-    assert set(EVENT_TYPES) - set(EVENTS) == {"AttemptEvent", "Noted", "Regrouped"}
+    assert set(EVENT_TYPES) - set(EVENTS) == {"Noted"}
+
+
+def test_a_suspended_job_is_not_taken_for_an_idle_one():
+    job = {"ClusterId": 1, "ProcId": 0, "JobStatus": 7, "AttemptToken": "t", "AttemptResource": "pool"}
+    finding = diagnose(ClassAd(job | {"RemoteHost": "slot1@node", "LastSuspensionTime": 990}), [], now=1000)
+    assert finding.where == "has been suspended on slot1@node for 10 seconds"
+    assert "gw continue 1.0" in finding.advice
+
+
+def test_a_regrouped_job_names_its_nodes():
+    assert describe("Regrouped", {"hosts": ["a", "b"], "options": {}}) == "now on a, b"

@@ -9,7 +9,7 @@ from shlex import quote
 from gateway.errors import GatewayError
 from gateway.gahp.adapter import Talk, Unreachable
 
-from .. import Delivery, Parcel, Result, Shell, for_any_shell, whole
+from .. import Delivery, Parcel, RemoteShell, Result, for_any_shell, whole
 from . import archives, openssh
 from .connection import TRANSPORTS, Connection, Refusal
 from .host import Host
@@ -17,8 +17,7 @@ from .host import Host
 _connection = cache(Connection)  # Every target at one host shares it.
 
 
-class SshShell(Shell):
-    shares_files = False
+class SshShell(RemoteShell):
     search_path = "the PATH that /etc/profile or your shell's start-up file sets there"
 
     def __init__(self, login: str, transport: str = "") -> None:
@@ -26,6 +25,10 @@ class SshShell(Shell):
             raise GatewayError(f"the SSH transport must be {' or '.join(TRANSPORTS)}, not {transport!r}.")
         self.host = Host.parse(login)
         self._connection = _connection(self.host, transport)
+
+    def connect(self) -> None:
+        with self._connection.session():
+            pass
 
     def run(self, script: str) -> Result:
         return self._ask(f"cd / && printf %s {quote(whole(script))} | /bin/sh")  # With a $$ of its own.

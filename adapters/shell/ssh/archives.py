@@ -1,8 +1,6 @@
 """Files travel as tar streams: any number in one request, a block at a time."""
 
-import hashlib
 import os
-import shutil
 import stat
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -11,8 +9,8 @@ from typing import IO, cast
 
 from gateway.gahp.adapter import Unreachable
 
+from ... import files
 from .. import Delivery, NotYet, Parcel
-from ..local import replacing
 from .session import BLOCK, Session
 
 END = bytes(2 * tarfile.BLOCKSIZE)
@@ -151,18 +149,4 @@ class Twin(OSError):
 
 
 def _write(content: IO[bytes], destination: str, member: tarfile.TarInfo) -> None:
-    destination = os.path.realpath(destination)
-    if os.path.exists(destination) and not os.path.isfile(destination):
-        with open(destination, "wb") as device:  # Such as /dev/null, which must not be replaced.
-            shutil.copyfileobj(content, device, BLOCK)
-        return
-    # If we are killed, the next try finds its draft under the same name.
-    with (
-        replacing(destination, hashlib.sha256(os.fsencode(member.name)).digest()) as draft,
-        open(draft, "wb") as file,
-    ):
-        shutil.copyfileobj(content, file, BLOCK)
-        os.fchmod(file.fileno(), member.mode & 0o777)
-        if file.tell():
-            file.flush()
-            os.fsync(file.fileno())
+    files.save(content, destination, os.fsencode(member.name), member.mode & 0o777)

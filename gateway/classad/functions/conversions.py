@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from gateway.classad.ad import ClassAd, written
-from gateway.classad.formats import in_order
 from gateway.classad.functions.registry import builtin
 from gateway.classad.limits import Budget, spend
 from gateway.classad.operators import NUMBERS
@@ -40,7 +39,7 @@ def to_real(value: Any) -> Any:
     if type(value) in NUMBERS:
         return float(value)
     if isinstance(value, (AbsTime, RelTime)):
-        return float(value.seconds)
+        return float(truncate(value.seconds))
     if isinstance(value, str) and (match := _LEADING_REAL.match(value)):
         try:
             return float.fromhex(match[1]) if match[1] else float(match[2])
@@ -88,7 +87,7 @@ def library_text(budget: Budget, value: Any) -> str:
     elif isinstance(value, list):
         text = spell_list([library_text(budget, item) for item in value])
     elif isinstance(value, ClassAd):
-        text = spell_record([(name, written(item, Style.LIBRARY)) for name, item in in_order(value)])
+        text = spell_record([(name, written(value[name], Style.LIBRARY)) for name in value], Style.LIBRARY)
     else:
         return spell(value, Style.LIBRARY)
     spend(budget, len(text))  # A whole ad is had for one step, but takes many to write.

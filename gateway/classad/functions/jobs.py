@@ -6,23 +6,19 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from gateway.classad import user_maps
 from gateway.classad.functions.registry import Undefined, builtin
+from gateway.classad.functions.string_lists import items_of
 from gateway.classad.limits import Budget, spend
-from gateway.classad.values import ERROR, UNDEFINED
+from gateway.classad.quoting import BLANKS, split_at_blanks, split_quoted
+from gateway.classad.values import ERROR, UNDEFINED, fold
 
-_BLANKS = " \t\r\n"
-_OLD_WORD = re.compile(f"[^{_BLANKS}]+")
-_WORD = re.compile(f"(?:[^'{_BLANKS}]|'[^']*')+")
-_QUOTED = re.compile("'((?:[^']|'')*)'")
-_NEEDS_QUOTES = re.compile(f"['{_BLANKS}]+")
+_NEEDS_QUOTES = re.compile(f"['{BLANKS}]+")
 
 
 def _split(budget: Budget, text: str) -> list[str] | None:
-    """Words in the new quoting syntax, or None if a quote is left open."""
     spend(budget, len(text) // 2)
-    if text.count("'") % 2:
-        return None
-    return [_QUOTED.sub(lambda quoted: quoted[1].replace("''", "'"), word) for word in _WORD.findall(text)]
+    return split_quoted(text)
 
 
 def _join(words: Iterable[str]) -> str:
@@ -35,7 +31,7 @@ def _quote(run: re.Match[str]) -> str:
 
 @builtin("argsToList", str, int)
 def arguments_to_list(budget: Budget, text: str, syntax: int = 2) -> Any:
-    words = _OLD_WORD.findall(text) if syntax == 1 else _split(budget, text) if syntax == 2 else None
+    words = split_at_blanks(text) if syntax == 1 else _split(budget, text) if syntax == 2 else None
     return ERROR if words is None else words
 
 
@@ -45,7 +41,7 @@ def list_to_arguments(words: list[Any], syntax: int = 2) -> Any:
         return ERROR
     if syntax == 2:
         return _join(words)
-    return ERROR if set(_BLANKS) & set("".join(words)) else " ".join(words).lstrip()
+    return ERROR if set(BLANKS) & set("".join(words)) else " ".join(words).lstrip()
 
 
 def _environment(settings: list[str]) -> Any:
@@ -61,7 +57,7 @@ def environment_to_new_syntax(budget: Budget, text: str) -> Any:
     spend(budget, len(text) // 2)
     # The old syntax may start by showing its delimiter.
     delimiter = text[0] if text and text[0] in "!#$%&*+,-/:;<>?@^`|~" else ";"
-    settings = (piece.lstrip(_BLANKS) for piece in text.replace("\n", delimiter).split(delimiter))
+    settings = (piece.lstrip(BLANKS) for piece in text.replace("\n", delimiter).split(delimiter))
     return _environment([setting for setting in settings if setting])
 
 
@@ -91,8 +87,13 @@ def user_home(budget: Budget, user: Any, default: Any = None) -> Any:
 
 
 @builtin("userMap")
-def user_map(name: Any, user: Any, preferred: Any = None, default: Any = None) -> Any:
-    """The gateway loads no map files, so this answers as HTCondor does for a map that it lacks."""
+def user_map(budget: Budget, name: Any, user: Any, preferred: Any = None, default: Any = UNDEFINED) -> Any:
     if name is ERROR or user is ERROR:
         return ERROR
-    return UNDEFINED if default is None else default
+    spend(budget, 1000)  # A map may have many patterns.
+    found = user_maps.look_up(name, user) if type(name) is type(user) is str else None
+    if found is None or preferred is None:
+        return default if found is None else found
+    items = items_of(budget, found, ",")
+    wanted = [item for item in items if type(preferred) is str and fold(item) == fold(preferred)]
+    return [*wanted, *items, default][0]

@@ -36,7 +36,24 @@ def any_matches(budget: Budget, text: str, subjects: Iterable[Any], options: str
     return result
 
 
-builtin("regexpMember", str, list, str, undefined=Undefined.UNLESS_ERROR)(any_matches)
+def any_has_text(budget: Budget, text: str, subjects: Iterable[str]) -> Any:
+    """Whether the pattern, in either case, matches at least one character of a subject."""
+    try:
+        compiled = _pattern(budget, text, "i")
+        found = (spans[0] for subject in subjects for spans in compiled.matches(to_octets(subject), budget))
+        return any(start < end for start, end in found)
+    except PatternError:
+        return ERROR
+
+
+@builtin("regexpMember", str, list, str, undefined=Undefined.UNLESS_ERROR)
+def member_matches(budget: Budget, text: str, items: list[Any], options: str = "") -> Any:
+    """Unlike its relatives, this takes a malformed pattern for one that matches nothing."""
+    try:
+        _pattern(budget, text, options)
+    except PatternError:
+        text = "(?!)"
+    return any_matches(budget, text, items, options)
 
 
 @builtin("regexp", str, str, str, undefined=Undefined.UNLESS_ERROR)
@@ -56,18 +73,25 @@ def substitute(budget: Budget, text: str, subject: str, template: str, options: 
     subject, pieces = to_octets(subject), _GROUP_NUMBER.split(to_octets(template))
     full, every = "f" in options.lower(), "g" in options.lower()
     output, done = [], 0
+    stalled = False  # After an empty match, HTCondor copies the first character at which no other begins.
     try:
         for spans in _pattern(budget, text, options).matches(subject, budget):
-            output += [
-                subject[done : spans[0][0]] if full else "",
-                *_expanded(budget, pieces, subject, spans),
-            ]
-            done = spans[0][1]
+            start, end = spans[0]
+            if stalled and end == done:
+                continue
+            if stalled and start > done:
+                output.append(subject[done])
+                done, stalled = done + 1, False
+            output += [subject[done:start] if full else "", *_expanded(budget, pieces, subject, spans)]
             if not every:
+                done = end
                 break
+            done, stalled = end, stalled or start == end
     except PatternError:
         return ERROR
-    return from_octets("".join(output) + (subject[done:] if full else ""))
+    if stalled and done == len(subject):
+        return ERROR
+    return from_octets("".join(output) + (subject[done:] if full else subject[done : done + stalled]))
 
 
 def _expanded(budget: Budget, pieces: list[str], subject: str, spans: Spans) -> Iterable[str]:

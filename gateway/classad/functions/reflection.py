@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 from gateway.classad.ad import ClassAd, written
 from gateway.classad.expr import Code, Expr, parse
 from gateway.classad.functions.conversions import to_string
-from gateway.classad.functions.patterns import any_matches
+from gateway.classad.functions.patterns import any_has_text
 from gateway.classad.functions.registry import form
 from gateway.classad.limits import Budget, spend
 from gateway.classad.operators import truth
-from gateway.classad.scopes import Placed, holder, outermost, value_of
+from gateway.classad.scopes import Matched, Placed, holder, look_up, outermost, sees_target, value_of
 from gateway.classad.spelling import Style
-from gateway.classad.tree import Node, Record, Reference, Select, children
+from gateway.classad.tree import Node, Reference, Select, children
+from gateway.classad.unparser import write
 from gateway.classad.values import ERROR, UNDEFINED, ParseError
 
 _STEPS_TO_PARSE_A_CHARACTER = 4
@@ -52,13 +53,48 @@ def unparse(nodes: Sequence[Node], arguments: Sequence[Code]) -> Code:
     return run
 
 
-def _owner(reference: Reference, my: ClassAd | None, target: ClassAd | None) -> ClassAd | None:
-    """The ad that has the attribute which `reference` names."""
-    key = reference.name.lower()
-    if reference.scope == "target":
-        return holder(key, target)
-    found = holder(key, outermost(my) if reference.scope == "root" else my)
-    return holder(key, target) if found is None and reference.scope is None else found
+class _Attribute(NamedTuple):
+    """What a name stands for, and the ads in which that is evaluated."""
+
+    value: Any
+    my: Any
+    target: Any
+
+
+def _base(node: Reference | Select) -> Node | None:
+    """What stands before the dot."""
+    if isinstance(node, Select):
+        return node.base
+    return Reference(node.prefix[:-1]) if node.scope in ("my", "target") else None
+
+
+def _start(node: Reference | Select, my: Any, target: Any, budget: Budget) -> Any:
+    """The ad in which the search for `node`'s name begins, or the value that stands where an ad should."""
+    if (base := _base(node)) is not None:
+        return value_of(Expr.from_tree(base), my, target, budget)
+    ad = outermost(my) if isinstance(node, Reference) and node.scope else my
+    return Placed(ClassAd(), None, target) if ad is None else Placed(ad, ad._outer, target)
+
+
+def _seek(name: str, start: Placed, budget: Budget) -> _Attribute | None:
+    key, target = name.lower(), start._target
+    if (ad := holder(key, start)) is not None:
+        return _Attribute(ad.get(name), ad, target)
+    implicit = look_up(key, start, target, budget)
+    return None if implicit is UNDEFINED else _Attribute(implicit, start, target)
+
+
+def _named(node: Node, my: Any, target: Any, budget: Budget) -> _Attribute | None:
+    if not isinstance(node, (Reference, Select)):
+        return None
+    start = _start(node, my, target, budget)
+    if type(start) is not Placed:
+        return None
+    found = _seek(node.name, start, budget)
+    bare = isinstance(node, Reference) and not node.scope
+    if found is None and bare and target is not None and sees_target(my):
+        return _seek(node.name, Placed(target, None, my), budget)
+    return found
 
 
 @form("unresolved", 1, 2)
@@ -66,66 +102,68 @@ def unresolved(nodes: Sequence[Node], arguments: Sequence[Code]) -> Code:
     node = nodes[0]
 
     def run(my: Any, target: Any, budget: Budget) -> Any:
-        if not isinstance(node, Reference):
+        if not isinstance(node, (Reference, Select)):
             return ERROR
-        ad = _owner(node, my, target)
-        if ad is None:
+        attribute = _named(node, my, target, budget)
+        if attribute is None:
             return UNDEFINED
-        names = _missing(budget, ad, ad[node.name])
+        names = _missing(budget, attribute)
         if len(arguments) == 1:
             return ",".join(names)
         pattern = arguments[1](my, target, budget)
-        return any_matches(budget, pattern, names, "i") if type(pattern) is str else ERROR
+        return any_has_text(budget, pattern, names) if type(pattern) is str else ERROR
 
     return run
 
 
-def _missing(budget: Budget, ad: ClassAd, attribute: Any) -> list[str]:
-    """What `attribute` needs from outside `ad`, directly or not, in HTCondor's order."""
+def _missing(budget: Budget, attribute: _Attribute) -> list[str]:
+    """The names that `attribute` needs, directly or not, and that are not where it looks for them."""
     missing: dict[str, str] = {}
-    followed = {attribute}
-    pending: list[tuple[Node, ClassAd]] = [(attribute.tree, ad)] if isinstance(attribute, Expr) else []
+    followed, pending = set(), [attribute]
     while pending:
         spend(budget, 4)
-        node, scope = pending.pop()
-        if isinstance(node, Record):
-            scope = Placed(ClassAd({name: True for name, _ in node.attributes}), scope, None)
-        if (
-            isinstance(node, Select)
-            and isinstance(node.base, Reference)
-            and _owner(node.base, scope, None) is None
-        ):
-            node = Reference(f"{node.base.name}.{node.name}", node.base.scope)
-        if not isinstance(node, Reference):
-            pending += ((child, scope) for child in reversed(children(node)))
-        elif (owner := _owner(node, scope, None)) is None:
-            if node.name.lower() != "currenttime":
-                missing.setdefault(
-                    ("target." if node.scope == "target" else "") + node.name.lower(), node.name
-                )
-        elif isinstance(found := owner[node.name], Expr) and found not in followed:
-            followed.add(found)
-            pending.append((found.tree, owner))
+        node, my, target = pending.pop()
+        if isinstance(node, Expr):
+            if (node, id(my._values)) not in followed:
+                followed.add((node, id(my._values)))
+                pending.append(_Attribute(node.tree, my, target))
+        elif isinstance(node, ClassAd):
+            pending += (_Attribute(node.get(name), my, target) for name in node)
+        elif isinstance(node, (Reference, Select)):
+            start = _start(node, my, target, budget)
+            if start is UNDEFINED:
+                name = write(node, Style.LIBRARY)
+                missing.setdefault(name.lower(), name[7:] if name.lower().startswith("target.") else name)
+            elif type(start) is not Placed:
+                return []
+            elif found := _seek(node.name, start, budget):
+                pending.append(found)
+            else:
+                missing.setdefault(node.name.lower(), node.name)
+        elif isinstance(node, get_args(Node)):
+            pending += (_Attribute(child, my, target) for child in reversed(children(node)))
     return [missing[key] for key in sorted(missing)]
 
 
 def _in_each_context(nodes: Sequence[Node], arguments: Sequence[Code]) -> Code:
-    node, as_written = nodes[0], Expr.from_tree(nodes[0])
+    as_written = Expr.from_tree(nodes[0])
 
     def run(my: Any, target: Any, budget: Budget) -> Any:
         contexts = arguments[1](my, target, budget)
         if not isinstance(contexts, list):
             return UNDEFINED if contexts is UNDEFINED else ERROR
         # A name that is known here stands for its expression, which is how a job says what GPU it needs.
-        expr = as_written
-        if isinstance(node, Reference) and (owner := _owner(node, my, target)) is not None:
-            expr = owner.get(node.name)
-        return [
-            value_of(expr, ad, ad._target, budget) if type(ad) is Placed else ad if ad is UNDEFINED else ERROR
-            for ad in contexts
-        ]
+        named = _named(nodes[0], my, target, budget)
+        return [_in_context(named.value if named else as_written, ad, budget) for ad in contexts]
 
     return run
+
+
+def _in_context(expr: Any, ad: Any, budget: Budget) -> Any:
+    if type(ad) is not Placed:
+        return ad if ad is UNDEFINED else ERROR
+    scope = Matched(ad, ad._outer, ad._target) if sees_target(ad._outer) else ad
+    return value_of(expr, scope, ad._target, budget)
 
 
 form("evalInEachContext", 2, 2)(_in_each_context)

@@ -8,6 +8,7 @@ from typing import Any, Callable, NamedTuple, TypeVar
 
 from gateway.classad.expr import Code
 from gateway.classad.limits import MAX_TOKENS, Budget, spend, spend_on_text
+from gateway.classad.scopes import Listed, as_argument
 from gateway.classad.tree import Node
 from gateway.classad.values import ERROR, UNDEFINED
 
@@ -61,7 +62,13 @@ def builtin(name: str, *types: type, undefined: Undefined = Undefined.ORDINARY) 
             name, named - len(function.__defaults__ or ()), MAX_TOKENS if code.co_flags & _VARIADIC else named
         )
         def link(nodes: Sequence[Node], arguments: Sequence[Code]) -> Code:
-            return lambda my, target, budget: apply([each(my, target, budget) for each in arguments], budget)
+            def run(my: Any, target: Any, budget: Budget) -> Any:
+                values = [each(my, target, budget) for each in arguments]
+                if Listed in map(type, values):
+                    values = [as_argument(value, my, target, budget) for value in values]
+                return apply(values, budget)
+
+            return run
 
         return function
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from gateway.classad.ad import ClassAd
+from gateway.classad.expr import Code
 from gateway.classad.functions.conversions import to_integer
-from gateway.classad.functions.registry import Undefined, builtin
+from gateway.classad.functions.registry import Undefined, builtin, form
+from gateway.classad.limits import Budget, spend_on_text
 from gateway.classad.operators import quotient
-from gateway.classad.scopes import Placed
-from gateway.classad.values import ERROR, UNDEFINED, AbsTime, RelTime, truncate
+from gateway.classad.scopes import Placed, subscript
+from gateway.classad.tree import Literal, Node
+from gateway.classad.values import ERROR, UNDEFINED, AbsTime, RelTime, from_octets, to_octets, truncate
 
 _ZONE = re.compile(r"(?:[zZ]|([-+])(\d\d):?(\d\d))\Z", re.ASCII)
 _INSTANT = re.compile(r"\D*(\d{4})" + r"(?:\D*(\d\d))?" * 5 + r"\D*", re.ASCII)
@@ -47,6 +51,13 @@ def _whole_seconds(value: Any) -> int | None:
     return truncate(seconds) if type(seconds) is float else None
 
 
+def _c_int(number: float) -> int:
+    """HTCondor keeps these in 32 bits."""
+    if isinstance(number, float):
+        return int(number) if abs(number) < 2**31 else -(2**31)
+    return (number + 2**31) % 2**32 - 2**31
+
+
 def _since_epoch(year: int, month: int, day: int, hours: int, minutes: int, seconds: int) -> int:
     """Fields beyond their range carry over, as in C's timegm()."""
     years, month = divmod(year * 12 + month - 3, 12)  # Counting from March puts the leap day last.
@@ -68,19 +79,31 @@ def _read_instant(text: str) -> Any:
     return AbsTime(wall - offset, offset)
 
 
-@builtin("absTime")
-def absolute_time(value: Any = None, zone: Any = None) -> Any:
+@form("absTime", 0, 2)
+def absolute_time(nodes: Sequence[Node], arguments: Sequence[Code]) -> Code:
+    """Only a string that is written out in the call is read as a date."""
+    if len(nodes) == 1 and isinstance(nodes[0], Literal) and isinstance(nodes[0].value, str):
+        spelling = nodes[0].value
+        return lambda my, target, budget: _read_instant(spelling)
+    return lambda my, target, budget: _instant(*(argument(my, target, budget) for argument in arguments))
+
+
+def _instant(value: Any = None, zone: Any = None) -> Any:
     offset = _whole_seconds(zone)
-    if zone is not None and (offset is None or type(value) is str):
+    if zone is not None and offset is None:
         return ERROR
     if value is None:
         return _now()
-    if type(value) is str:
-        return _read_instant(value)
     seconds = _whole_seconds(value)
     if seconds is None:
-        return value if value is UNDEFINED or type(value) is AbsTime else ERROR
-    return _local(seconds) if offset is None else AbsTime(seconds, offset)
+        return value if value is UNDEFINED or type(value) in (AbsTime, str) else ERROR
+    if type(value) is not RelTime:
+        seconds = _c_int(value)
+    return (
+        _local(seconds)
+        if offset is None
+        else AbsTime(seconds, _c_int(zone if type(zone) is float else offset))
+    )
 
 
 @builtin("relTime", undefined=Undefined.WINS)
@@ -88,7 +111,8 @@ def relative_time(value: Any) -> Any:
     if type(value) in (AbsTime, RelTime):
         return RelTime(float(value.seconds))
     if type(value) is not str:
-        return RelTime(float(value)) if type(value) in (int, float) else ERROR
+        seconds = _c_int(value) if type(value) is int else value
+        return RelTime(float(seconds)) if type(value) in (int, float) else ERROR
     match = len(value) <= _MAX_SPELLING and _DURATION_BACKWARDS.fullmatch(
         "".join(value.lower().split())[::-1]
     )
@@ -117,6 +141,7 @@ def interval(value: Any) -> Any:
     total = to_integer(value)
     if type(total) is not int:
         return ERROR
+    total = _c_int(total)
     days, hours, minutes, seconds = _signed(_days_to_seconds(total), total < 0)
     if days:
         return f"{days}+{hours:02}:{minutes:02}:{seconds:02}"
@@ -153,7 +178,7 @@ _field("getSeconds", 5, unit=1, cycle=60)
 @builtin("splitTime", undefined=Undefined.WINS)
 def split_time(value: Any) -> Any:
     if type(value) in (int, float):
-        value = absolute_time(value)
+        value = _local(value if type(value) is int else _c_int(value))
     fields: dict[str, Any]
     if type(value) is RelTime:
         days, hours, minutes, seconds = _days_to_seconds(truncate(value.seconds))
@@ -170,24 +195,32 @@ def split_time(value: Any) -> Any:
     return Placed(ClassAd(fields), None, None)
 
 
-@builtin("formatTime", object, str)
-def format_time(value: Any = None, layout: str = "%c") -> Any:
-    if type(value) is RelTime:
-        return ERROR
-    fields = value if isinstance(value, ClassAd) else split_time(_now() if value is None else value)
-    # A width makes strftime() fill that much memory.
-    if not isinstance(fields, ClassAd) or len(layout) > _MAX_FORMATTED or re.search(r"%\W*_?\d{4}", layout):
-        return ERROR
-    numbers = [fields.get(name) for name in _INSTANT_FIELDS]
-    try:
-        wall = time.gmtime(_since_epoch(*(number if type(number) is int else 0 for number in numbers)))
-        local = (
-            time.localtime(value)
-            if type(value) in (int, float)
-            else time.localtime()
-            if value is None
-            else None
-        )
-        return time.strftime(layout, local or wall[:9])
-    except _OUT_OF_RANGE:
-        return ERROR
+@form("formatTime", 0, 2)
+def format_time(nodes: Sequence[Node], arguments: Sequence[Code]) -> Code:
+    def run(my: Any, target: Any, budget: Budget) -> Any:
+        value, *rest = [argument(my, target, budget) for argument in arguments] or [_now()]
+        layout = rest[0] if rest else "%c"
+        fields = value if type(value) in (Placed, RelTime) else split_time(value)
+        if type(fields) is not Placed or type(layout) is not str:
+            return ERROR
+        spend_on_text(budget, _MAX_FORMATTED)
+        given = (subscript(fields, name, budget) for name in _INSTANT_FIELDS)
+        numbers = [n if type(n) is int else lacking for n, lacking in zip(given, (1900, 1, 0, 0, 0, 0))]
+        return _strftime(layout, *map(_c_int, numbers))
+
+    return run
+
+
+def _strftime(layout: str, year: int, month: int, day: int, hours: int, minutes: int, seconds: int) -> Any:
+    """C's own, because Python's refuses or alters a field that is out of its range, such as day 0."""
+    import ctypes
+
+    leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    yearday = quotient(367 * month - 362, 12) - (2 - leap) * (month > 2) + day - 1
+    before = year - 1
+    weekday = before + quotient(before, 4) - quotient(before, 100) + quotient(before, 400) + yearday + 1
+    fields = (ctypes.c_int * 16)(seconds, minutes, hours, day, month - 1, year - 1900, weekday % 7, yearday)
+    text = ctypes.create_string_buffer(_MAX_FORMATTED + 2)
+    # The blank tells an empty result from one that does not fit.
+    fits = ctypes.CDLL(None).strftime(text, len(text), to_octets(" " + layout).encode("latin-1"), fields)
+    return from_octets(text.value[1:].decode("latin-1")) if fits else ERROR

@@ -8,7 +8,6 @@ from gateway.cli.common.selecting import (
     CONSTRAINT,
     FOREIGN_FLAGS,
     Selection,
-    check_foreign_flags,
     is_id,
     own_by_default,
     select,
@@ -39,7 +38,6 @@ Perform = Callable[..., Tally]  # One of the client's methods, given its details
 
 
 def act(arguments: Arguments, action: Action, client: Client, perform: Perform) -> int:
-    check_foreign_flags(arguments)
     jobs, groups = _targets(arguments.words)
     constraints = arguments.all("constraint")
     if not (jobs or groups or constraints or "all" in arguments):

@@ -1,22 +1,31 @@
 """What the commands that act on the pool's running jobs and on its machines share."""
 
 import sys
-from collections.abc import Sequence
 
-from gateway.cli.common.selecting import CONSTRAINT, own_by_default, select
+from gateway.cli.common.selecting import CONSTRAINT, FOREIGN_FLAGS, own_by_default, select
 from gateway.cli.options import Arguments, Flag, UsageError
 from gateway.client import Client
 
 JOBS = "[FLAGS] [CLUSTER | CLUSTER.PROC | OWNER]..."
-JOB_FLAGS = [Flag("all", "All of your jobs"), CONSTRAINT]
+JOB_FLAGS = [Flag("all", "All of your jobs"), CONSTRAINT, *FOREIGN_FLAGS]
 MACHINES = "[FLAGS] [MACHINE]..."
-ALL_MACHINES = Flag("all", "Every worker; with no name, this host's is meant")
+MACHINE_FLAGS = [
+    Flag("all", "Every worker; with no name, this host's is meant"),
+    Flag("name MACHINE", "The same as naming the machine"),
+    *FOREIGN_FLAGS,
+]
+VACATE_FLAGS = [
+    Flag("graceful", "Let them save their work first; the default"),
+    Flag("fast", "Kill them at once"),
+]
 
 
 def act_on_jobs(arguments: Arguments, action: str, done: str, which: str = "running in the pool") -> int:
     constraints = arguments.all("constraint")
     if not (arguments.words or constraints or "all" in arguments):
         raise UsageError("name the jobs: ids, an owner, -constraint EXPR or -all.")
+    if "all" in arguments and arguments.words:
+        raise UsageError("give -all or the jobs, not both.")
     client, status = Client(), 0
     for word in arguments.words or [""]:
         selection = select([word] if word else [], constraints)
@@ -39,25 +48,17 @@ def act_on_jobs(arguments: Arguments, action: str, done: str, which: str = "runn
 
 
 def act_on_machines(arguments: Arguments, action: str, done: str, **details: str) -> int:
-    client = Client()
-    if "all" in arguments and arguments.words:
+    named = [*arguments.words, *arguments.all("name")]
+    if "all" in arguments and named:
         raise UsageError("give -all or the machines, not both.")
-    names = None if "all" in arguments else arguments.words or [_this_host()]
-    machines = client.request("POST", "pool/machines", {"action": action, "names": names, **details})[
-        "machines"
-    ]
+    names = None if "all" in arguments else named or [_this_host()]
+    request = {"action": action, "names": names, **details}
+    machines = Client().request("POST", "pool/machines", request)["machines"]
     for machine in machines:
         print(f"{machine} {done}")
     if not machines:
         print("No such worker is connected", file=sys.stderr)
     return 0 if machines else 1
-
-
-def chosen(arguments: Arguments, ways: Sequence[str], default: str) -> str:
-    given = [way for way in ways if way in arguments]
-    if len(given) > 1:
-        raise UsageError(f"give -{given[0]} or -{given[1]}, not both.")
-    return given[0] if given else default
 
 
 def _this_host() -> str:

@@ -1,19 +1,18 @@
 """Which jobs a command line means: ids, owners and constraints."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gateway.classad import unparse_old
-from gateway.cli.options import Arguments, Flag, UsageError
+from gateway.cli.options import Flag, UsageError
 from gateway.client import Client, NoSuchJob
 from gateway.jobs.ids import parse_id
 
 CONSTRAINT = Flag("constraint EXPR", "Only jobs for which this ClassAd expression is true")
 # Scripts written for HTCondor pass these, and deserve better than "no such flag".
 FOREIGN_FLAGS = [
-    Flag("pool|addr WHERE", "Refused: use -remote"),
-    Flag("debug", "Ignored: the gateway's log is in its state folder"),
+    Flag.refused("pool|addr WHERE", "name another gateway with -remote HOST"),
+    Flag.ignored("debug", "the gateway's log is in its state folder"),
 ]
 
 
@@ -41,17 +40,6 @@ class Selection(NamedTuple):
     def as_constraint(self) -> str:
         owner = "" if self.owner is None else _names(self.owner)
         return _joined("&&", [any_of(map(_names, self.ids)), owner, self.constraint or ""]) or "true"
-
-
-def check_foreign_flags(arguments: Arguments) -> None:
-    if "pool" in arguments:
-        raise UsageError("-pool and -addr are not supported: name another gateway with -remote HOST.")
-    if "debug" in arguments:
-        warn("-debug is ignored: the gateway's log is in its state folder.")
-
-
-def warn(text: str) -> None:
-    print(f"WARNING: {text}", file=sys.stderr)
 
 
 def select(words: Sequence[str], constraints: Sequence[str] = ()) -> Selection:

@@ -7,8 +7,11 @@ from typing import NamedTuple, Protocol
 
 from gateway.classad import Attribute, ClassAd, Expr, ParseError, decode, encode, parse_ads, parse_old
 from gateway.cli.common.selecting import Selection, any_of
+from gateway.cli.options import Flag, warn
 from gateway.client import Client
 from gateway.errors import GatewayError
+
+USERLOG = Flag("userlog FILE", "List the jobs that a user log names, whether they have ended or not")
 
 
 class Source(Protocol):
@@ -103,6 +106,23 @@ def sifted(ads: Iterable[ClassAd], selection: Selection, limit: int | None) -> L
     return Listed(list(islice(filter(expression(selection.as_constraint()).holds, ads), limit)))
 
 
+def logged(client: Client, path: str) -> list[ClassAd]:
+    """The jobs that a user log names, from the history and from the queue, in order."""
+    from gateway.userlog.format import read_entries
+
+    with open(path, "rb") as file:
+        data = file.read()
+    named = {job for _, job, _ in read_entries(data)}
+    if not named and data.strip():
+        raise GatewayError(f"{path} is not a user log in the text format.")
+    clusters, found = sorted({str(job.cluster) for job in named}), {}
+    for look in (client.query, client.history) if named else ():  # Jobs move only this way.
+        found.update({(ad.integer("ClusterId", 0), ad.integer("ProcId", 0)): ad for ad in look(*clusters)})
+    if missing := sorted(named - found.keys()):
+        warn(f"{path} names {len(missing)} jobs that this gateway does not know, such as {missing[0]}.")
+    return [found[job] for job in sorted(named & found.keys())]
+
+
 def read_ads(path: str) -> list[ClassAd]:
     """A file in any ClassAd format, or standard input for "-"."""
     with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
@@ -111,3 +131,22 @@ def read_ads(path: str) -> list[ClassAd]:
         return parse_ads(text)
     except ParseError as problem:
         raise GatewayError(f"{path}: {problem}") from None
+
+
+def first_jobs(path: str, appends: Sequence[str] = ()) -> Iterator[ClassAd]:
+    """Of each cluster that a submit file or a JDL file would make."""
+    from gateway import jdl
+    from gateway.config import settings
+    from gateway.submit.description import Description
+
+    if path.lower().endswith(".jdl") and jdl.is_jdl(path):
+        description, _ = jdl.describe(path, appends)
+    else:
+        description = Description.from_file(path, appends=appends)
+    for cluster in description.clusters(settings.load("SUBMIT"), lambda: 1):
+        yield ClassAd.from_wire(next(cluster.jobs), cluster.ad).flattened()
+
+
+def pool_ads(kind: str | None, attributes: Sequence[str] | None = None) -> list[ClassAd]:
+    answer = Client().request("POST", "ads", {"type": kind, "attributes": attributes})
+    return [ClassAd.from_wire(ad) for ad in answer["ads"]]

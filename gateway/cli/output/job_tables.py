@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from gateway.classad import UNDEFINED
 from gateway.cli.common.sources import Source
+from gateway.cli.options import Arguments, Flag
 from gateway.cli.output.listing import plain
 from gateway.cli.output.table import GREEN, RED, Column, Row, print_table
 from gateway.jobs.states import Status, Universe
@@ -22,17 +23,40 @@ class Cell(NamedTuple):
     column: Column
     reads: str  # Attribute names, separated by spaces.
     show: Callable[[Job], str]
+    computes: tuple[str, ...] = ()  # Expressions, whose values a job has under their text.
 
 
-def jobs(source: Source, layout: Sequence[Cell]) -> Iterator[Job]:
-    names = [*dict.fromkeys(["JobStatus", *(name for cell in layout for name in cell.reads.split())])]
-    for row in source.values(names):
-        yield {name: value for name, value in zip(names, row, strict=True) if value is not UNDEFINED}
+class Table(NamedTuple):
+    """Which jobs a listing selects, and how it shows them."""
+
+    layout: Sequence[Cell]
+    constraint: str = ""
+    title: bool = True
+    header: bool = True
+    totals: bool = True
+    order: Sequence[tuple[str, bool]] = ()  # Expressions to sort by, each with whether it descends.
 
 
-def print_jobs(layout: Sequence[Cell], listed: Iterable[Job], width: int | None) -> None:
+def jobs(source: Source, table: Table) -> Iterable[Job]:
+    wanted = [text for cell in table.layout for text in (*cell.reads.split(), *cell.computes)]
+    names = [*dict.fromkeys(["JobStatus", *wanted, *dict(table.order)])]
+    found: Iterable[Job] = (
+        {name: value for name, value in zip(names, row, strict=True) if value is not UNDEFINED}
+        for row in source.values(names)
+    )
+    for text, descends in reversed(table.order):
+        found = sorted(found, key=partial(_rank, text), reverse=descends)
+    return found
+
+
+def _rank(name: str, job: Job) -> tuple[float, str]:
+    return number(job, name), _text(job, name)
+
+
+def print_jobs(table: Table, listed: Iterable[Job], width: int | None) -> None:
+    layout = table.layout
     rows = (Row([c.show(job) for c in layout], COLOURS.get(job.get("JobStatus", 0), "")) for job in listed)
-    print_table([cell.column for cell in layout], rows, width)
+    print_table([cell.column for cell in layout], rows, width, table.header)
 
 
 @lru_cache(maxsize=1024)
@@ -51,7 +75,7 @@ def duration(seconds: float) -> str:
     return f"{hours // 24:3}+{hours % 24:02}:{minute:02}:{second:02}"
 
 
-def _number(job: Job, name: str) -> float:
+def number(job: Job, name: str) -> float:
     """Users can set most attributes to anything, and one odd job must not spoil the table."""
     value = job.get(name)
     return value if isinstance(value, (int, float)) and abs(value) < 2**63 else 0
@@ -70,25 +94,25 @@ def _attribute(name: str, column: Column, absent: str = "") -> Cell:
 
 
 def _date(name: str, column: Column) -> Cell:
-    return Cell(column, name, lambda job: date(seconds) if (seconds := _number(job, name)) else "")
+    return Cell(column, name, lambda job: date(seconds) if (seconds := number(job, name)) else "")
 
 
 def _current_run(job: Job) -> float:
-    began = _number(job, "ShadowBday")
+    began = number(job, "ShadowBday")
     return time.time() - began if began and job.get("JobStatus") in ACTIVE else 0
 
 
 def _past_runs(job: Job) -> float:
-    return _number(job, "RemoteWallClockTime")
+    return number(job, "RemoteWallClockTime")
 
 
 def _past_time(job: Job) -> str:
-    seconds = _number(job, "RemoteWallClockTime" if "RemoteWallClockTime" in job else "RemoteUserCpu")
+    seconds = number(job, "RemoteWallClockTime" if "RemoteWallClockTime" in job else "RemoteUserCpu")
     return duration(seconds) if seconds >= 1 else ""
 
 
 def _size(job: Job) -> str:
-    return f"{_number(job, 'MemoryUsage') if 'MemoryUsage' in job else _number(job, 'ImageSize') / 1024:.1f}"
+    return f"{number(job, 'MemoryUsage') if 'MemoryUsage' in job else number(job, 'ImageSize') / 1024:.1f}"
 
 
 def _with_arguments(program: str, job: Job) -> str:
@@ -127,14 +151,26 @@ def under_their_dags(listed: Iterable[Job]) -> Iterator[Job]:
     clusters = {job.get("ClusterId") for job in listed}
     nodes: dict[object, list[Job]] = {}
     for job in listed:
-        dag = _number(job, "DAGManJobId")
-        nested = dag in clusters and dag < _number(job, "ClusterId")  # A DAG is older than its nodes.
+        dag = number(job, "DAGManJobId")
+        nested = dag in clusters and dag < number(job, "ClusterId")  # A DAG is older than its nodes.
         nodes.setdefault(dag if nested else None, []).append(job)
     pending = nodes.pop(None, [])[::-1]
     while pending:
         yield (job := pending.pop())
         depth = job.get("depth", 0) + 1
         pending += [node | {"depth": depth} for node in reversed(nodes.pop(job.get("ClusterId"), []))]
+
+
+def one_for_each_hold_code(listed: Iterable[Job]) -> Iterator[Job]:
+    """The first job of each owner, code and subcode, marked with how many there are."""
+    firsts: dict[tuple[str, str], Job] = {}
+    for job in listed:
+        firsts.setdefault((_text(job, "Owner"), _hold_code(job)), job | {"count": 0})["count"] += 1
+    return (firsts[key] for key in sorted(firsts))
+
+
+def _hold_code(job: Job) -> str:
+    return f"{_text(job, 'HoldReasonCode') or '?'}/{_text(job, 'HoldReasonSubCode') or 0}"
 
 
 def _id(form: str, width: int) -> Cell:
@@ -150,6 +186,7 @@ def _clock(heading: str, reads: str, seconds: Callable[[Job], float]) -> Cell:
 
 
 ID = _id("%4s.%-3s", 8)
+PLAIN_ID = _id("%s.%s", 7)
 OWNER = _attribute("Owner", Column("OWNER", 14))
 SUBMITTED = _date("QDate", Column("SUBMITTED", 11, right=True))
 RUN_TIME = _clock(
@@ -157,21 +194,29 @@ RUN_TIME = _clock(
 )
 CLOCKS = {
     "cumulative-time": _clock("RUN_TIME", RUN_TIME.reads, lambda job: _current_run(job) + _past_runs(job)),
-    "cputime": _clock("CPU_TIME", "RemoteUserCpu", lambda job: _number(job, "RemoteUserCpu")),
+    "cputime": _clock("CPU_TIME", "RemoteUserCpu", lambda job: number(job, "RemoteUserCpu")),
 }
 STATE = Cell(Column("ST"), "JobStatus", lambda job: LETTERS.get(job.get("JobStatus", 0), "?"))
+SIZE = Cell(Column("SIZE", right=True), "MemoryUsage ImageSize", _size)
+COMMAND = Cell(Column("CMD"), "JobDescription Cmd Arguments Args", _command)
+WHOLE_COMMAND = Cell(
+    Column("CMD", 15), "Cmd Arguments Args", lambda job: _with_arguments(_text(job, "Cmd"), job)
+)
+NODE_OR_OWNER = Cell(Column("OWNER/NODENAME", 17), "Owner DAGNodeName DAGManJobId", _node_or_owner)
+BATCH_NAME = Cell(
+    Column("BATCH_NAME"),
+    "JobBatchName ClusterId",
+    lambda job: _text(job, "JobBatchName") or f"ID: {_text(job, 'ClusterId')}",
+)
+HOST = Cell(Column("HOST(S)"), "JobUniverse EC2RemoteVirtualMachineName GridResource RemoteHost", _host)
+GRID_STATUS = _attribute("GridJobStatus", Column("STATUS", 10))
+GRID_RESOURCE = Cell(Column("GRID->MANAGER    HOST", 27), "GridResource", _resource)
+GRID_JOB_ID = Cell(Column("GRID_JOB_ID"), "GridJobId", lambda job: _text(job, "GridJobId").rpartition(" ")[2])
 
-STANDARD = [
-    *(ID, OWNER, SUBMITTED, RUN_TIME, STATE),
-    _attribute("JobPrio", Column("PRI"), absent="0"),
-    Cell(Column("SIZE", right=True), "MemoryUsage ImageSize", _size),
-    Cell(Column("CMD"), "JobDescription Cmd Arguments Args", _command),
-]
-DAG = [ID, Cell(Column("OWNER/NODENAME", 17), "Owner DAGNodeName DAGManJobId", _node_or_owner), *STANDARD[2:]]
-RUNNING = [
-    *(ID, OWNER, SUBMITTED, RUN_TIME),
-    Cell(Column("HOST(S)"), "JobUniverse EC2RemoteVirtualMachineName GridResource RemoteHost", _host),
-]
+PRIORITY = _attribute("JobPrio", Column("PRI"), absent="0")
+STANDARD = Table([ID, OWNER, SUBMITTED, RUN_TIME, STATE, PRIORITY, SIZE, COMMAND])
+DAG = Table([ID, NODE_OR_OWNER, *STANDARD.layout[2:]])
+RUNNING = [ID, OWNER, SUBMITTED, RUN_TIME, HOST]
 IDLE = [
     *(ID, OWNER, Cell(Column("UNIVERSE", 9), "JobUniverse", _universe)),
     _attribute("RequestCpus", Column("CPUS", right=True)),
@@ -183,35 +228,46 @@ HELD = [
     *(ID, OWNER, _date("EnteredCurrentStatus", Column("HELD_SINCE", 11))),
     _attribute("HoldReason", Column("HOLD_REASON")),
 ]
-GRID = [
-    *(ID, OWNER, _attribute("GridJobStatus", Column("STATUS", 10))),
-    Cell(Column("GRID->MANAGER    HOST", 27), "GridResource", _resource),
-    Cell(Column("GRID_JOB_ID"), "GridJobId", lambda job: _text(job, "GridJobId").rpartition(" ")[2]),
+HOLD_CODES = [
+    OWNER,
+    Cell(Column("CODE/SUB", 11), "HoldReasonCode HoldReasonSubCode", _hold_code),
+    Cell(Column("COUNT", right=True), "", lambda job: str(job["count"])),
+    PLAIN_ID._replace(column=Column("OLDEST_JOB_ID")),
+    *HELD[2:],
 ]
-HISTORY = [
-    *(_id("%s.%s", 7), OWNER, _date("QDate", Column("SUBMITTED", 11))),
-    Cell(Column("RUN_TIME", 12), "RemoteWallClockTime RemoteUserCpu", _past_time),
-    *(STATE, _date("CompletionDate", Column("COMPLETED", 11))),
-    Cell(Column("CMD", 15), "Cmd Arguments Args", lambda job: _with_arguments(_text(job, "Cmd"), job)),
-]
-
-
-class View(NamedTuple):
-    """What one of the flags -run, -idle, -hold and -grid selects, and how it shows it."""
-
-    constraint: str
-    layout: Sequence[Cell]
-    totals: bool = False
-
-
+_PAST = [PLAIN_ID, OWNER, _date("QDate", Column("SUBMITTED", 11))]
+HISTORY = Table(
+    [
+        *_PAST,
+        Cell(Column("RUN_TIME", 12), "RemoteWallClockTime RemoteUserCpu", _past_time),
+        *(STATE, _date("CompletionDate", Column("COMPLETED", 11)), WHOLE_COMMAND),
+    ]
+)
+# By the flag that chooses each.
 VIEWS = {
-    "run": View(" || ".join(f"JobStatus == {status:d}" for status in ACTIVE), RUNNING),
-    "idle": View(f"JobStatus == {Status.IDLE:d}", IDLE),
-    "hold": View(f"JobStatus == {Status.HELD:d}", HELD, totals=True),
-    "grid": View(f"JobUniverse == {Universe.GRID:d}", GRID),
+    "run": Table(RUNNING, " || ".join(f"JobStatus == {status:d}" for status in ACTIVE), totals=False),
+    "idle": Table(IDLE, f"JobStatus == {Status.IDLE:d}", totals=False),
+    "hold": Table(HELD, f"JobStatus == {Status.HELD:d}"),
+    "hold-codes": Table(HOLD_CODES, f"JobStatus == {Status.HELD:d}", totals=False),
+    "grid": Table(
+        [ID, OWNER, GRID_STATUS, GRID_RESOURCE, GRID_JOB_ID],
+        f"JobUniverse == {Universe.GRID:d}",
+        totals=False,
+    ),
 }
 _WHY = "HoldReason LastHoldReason"
-ONCE_HELD = View(
+ONCE_HELD = Table(
+    [*_PAST, STATE, Cell(Column("HOLD_REASON"), _WHY, lambda job: _text(job, *_WHY.split()))],
     "HoldReason =!= undefined || LastHoldReason =!= undefined",
-    [*HISTORY[:3], STATE, Cell(Column("HOLD_REASON"), _WHY, lambda job: _text(job, *_WHY.split()))],
 )
+PRINT_FORMAT = Flag("print-format|pr FILE", "Take the columns, and perhaps a constraint, from a file")
+
+
+def chosen(arguments: Arguments, views: Mapping[str, Table]) -> list[Table]:
+    """The tables that the flags ask for. Each one selects, and the last one shows."""
+    tables = [table for name, table in views.items() if name in arguments]
+    if path := arguments.get("print-format"):
+        from gateway.cli.output import print_format
+
+        tables.append(print_format.read(path))
+    return tables

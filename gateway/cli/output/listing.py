@@ -10,12 +10,15 @@ from gateway.cli.common.sources import Source, evaluated, expression
 from gateway.cli.options import Arguments, Flag, UsageError
 from gateway.cli.output.table import chunks, printable
 
-LONG = Flag("long|l", "Print whole ads; -long:json, -long:xml and -long:new choose another form")
+LONG = Flag(
+    "long|l", "Print whole ads; -long:json, -long:xml and -long:new choose another form", takes_modifiers=True
+)
 OUTPUT_FLAGS = [
     Flag(
         "autoformat|af [EXPR...]",
         "Print these values. After a colon: j job id, h headings, l labels, V quoted, r unevaluated, "
         "t tabs, n newlines, g a gap between ads, and a comma for commas",
+        takes_modifiers=True,
     ),
     Flag("format FORMAT EXPR", "Print a value with a printf format; may be repeated"),
     Flag("json", "Print whole ads as a JSON array"),
@@ -52,7 +55,7 @@ class Field(NamedTuple):
 def print_chosen_form(arguments: Arguments, source: Source, empty_json: str = "") -> bool:
     """Print the ads in the form that the flags ask for. False, with nothing printed, if they ask for none."""
     if form := _whole_form(arguments):
-        text = iter(_whole_ads(form, source, " ".join(arguments.all("attributes")).replace(",", " ").split()))
+        text = iter(_whole_ads(form, source, arguments.listed("attributes")))
         text = chain([next(text, empty_json if form == "json" else "")], text)
     elif "autoformat" in arguments or "format" in arguments:
         text = _fields(arguments, source)
@@ -75,7 +78,8 @@ def plain(value: Attribute) -> str:
 
 
 def _whole_form(arguments: Arguments) -> str:
-    forms = [f.modifiers or f.name for f in arguments.flags if f.name in ("long", "json", "jsonl", "xml")]
+    given = (flag for flag in arguments.flags if flag.name in ("long", "json", "jsonl", "xml"))
+    forms = [flag.modifiers if flag.name == "long" and flag.modifiers else flag.name for flag in given]
     return next((form for form in reversed(forms) if form != "long"), "long" if forms else "")
 
 

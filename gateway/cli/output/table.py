@@ -9,7 +9,9 @@ from typing import NamedTuple, TypeVar
 from gateway.cli.options import Arguments, Flag, UsageError
 
 T = TypeVar("T")
-WIDE = Flag("wide", "Do not cut lines to fit the terminal; -wide:N cuts them at N characters")
+WIDE = Flag(
+    "wide", "Do not cut lines to fit the terminal; -wide:N cuts them at N characters", takes_modifiers=True
+)
 BOLD, RED, GREEN = "1", "31", "32"
 ROWS_AT_ONCE = 5000
 
@@ -49,11 +51,13 @@ def chunks(items: Iterable[T]) -> Iterator[list[T]]:
         yield chunk
 
 
-def print_table(columns: Sequence[Column], rows: Iterable[Row], width: int | None = None) -> None:
+def print_table(
+    columns: Sequence[Column], rows: Iterable[Row], width: int | None = None, header: bool = True
+) -> None:
     """Prints as the rows arrive, so on a very long table a column may widen part of the way down."""
     paint = _painter()
     widths = [max(column.width, len(column.heading)) for column in columns]
-    heading = [Row([column.heading for column in columns], BOLD)]
+    heading = [Row([column.heading for column in columns], BOLD)] * header
 
     def show(chunk: list[Row]) -> None:
         cells = [[printable(cell) for cell in row.cells] for row in chunk]

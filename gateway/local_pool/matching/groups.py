@@ -1,5 +1,6 @@
 """Accounting groups: a tree of quotas. Each group's own users are one more branch of it."""
 
+from abc import ABC, abstractmethod
 from math import inf
 
 from gateway.config.settings import Config
@@ -8,7 +9,7 @@ NO_GROUP = "<none>"
 SLACK = 1e-6  # So that 0.3 of 10 slots is 3.
 
 
-class Node:
+class Node(ABC):
     """Anything that competes with its siblings: a group, a group's own users, or a submitter."""
 
     name: str
@@ -19,9 +20,9 @@ class Node:
     def cap(self) -> float:
         return inf
 
+    @abstractmethod
     def standing(self, extra: float = 0) -> float:
         """How well served it would be with `extra` more. The lowest goes first."""
-        raise NotImplementedError
 
 
 class Group(Node):
@@ -32,11 +33,9 @@ class Group(Node):
         self.fixed: float | None = None
         self.fraction = 0.0
         self.surplus = True
-        self.factor = parent.factor if parent else None
+        self.factor: float | None = parent.factor if parent else None
         self.quota = 0.0
         self.members = self  # The branch that its own users are in.
-
-    factor: float | None
 
     @property
     def cap(self) -> float:

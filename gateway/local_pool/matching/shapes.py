@@ -159,8 +159,15 @@ class Shapes(dict[str, Shape]):
 
     def __init__(self, board: Board, rules: Rules) -> None:
         self._board, self._rules = board, rules
+        self._latest: tuple[ClassAd, Shape] | None = None
 
     def of(self, job: ClassAd) -> Shape:
+        """A stream of brief jobs asks about one ad again and again. An ad must not change meanwhile."""
+        if not (self and self._latest and self._latest[0] is job):
+            self._latest = job, self._find(job)
+        return self._latest[1]
+
+    def _find(self, job: ClassAd) -> Shape:
         names = self._board.vocabulary.significant(job, self._rules.names)
         key = fingerprint(job, names)
         if key not in self:

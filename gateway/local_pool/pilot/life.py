@@ -7,6 +7,8 @@ from typing import Any
 from gateway.local_pool.pilot.order import grace
 from gateway.local_pool.worker.startd import Drain
 
+LEAST_PATIENCE = 30  # Seconds for which a pilot tries to join, however short its idle time.
+
 
 class Life:
     def __init__(self, now: float, lifetime: float | None, idle_time: float, cpus: int) -> None:
@@ -20,7 +22,13 @@ class Life:
         self.stirred = float("-inf")  # When it last got SIGCONT.
         self.signalled = 0  # The date from which its jobs may have had the signal that told it to leave.
 
+    def ready(self, now: float) -> None:
+        """The wait for the gateway begins now, and the wait for a job once that has answered."""
+        if not self.joined:
+            self._changed = now
+
     def in_touch(self, now: float) -> None:
+        self.ready(now)
         self.joined, self._heard = True, now
 
     def job_began(self, cpus: float, now: float) -> None:
@@ -39,6 +47,9 @@ class Life:
             return
         if now >= self._vacate_at:
             self.leave("the pilot's time is up", "quick")
+        elif not self.joined:
+            if now - self._changed >= (patience := max(self._idle_time, LEAST_PATIENCE)):
+                self.leave(f"the gateway did not answer for {patience:g} seconds", "quick")
         elif not self._running and now - self._changed >= self._idle_time:
             self.leave(f"the pilot had no job for {self._idle_time:g} seconds", "quick")
 

@@ -28,6 +28,7 @@ class PilotStartd(Startd):
         self._life = life
 
     async def live(self, report: Callable[[], None]) -> None:
+        self._life.ready(time.monotonic())
         self._spawn(self._review(report))
         await self.run()
 

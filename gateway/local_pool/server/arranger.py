@@ -106,14 +106,13 @@ class Arranger:
         return True
 
     def _clear_the_way(self, now: float) -> None:
-        if found := list(self._diary.in_the_way(now)):
-            by_claim = {run.claim: run for run in self._pool.runs.values()}
-            for claim, how, reason in found:
-                if run := by_claim.get(claim):
-                    if not run.stop or how == "kill" != run.stop[0]:
-                        self._pool.stop(run, how, reason)
-                elif self._gathering.first and claim in self._gathering.first.claims:
-                    self._gathering.disband(now)
+        if not (found := {claim: (how, reason) for claim, how, reason in self._diary.in_the_way(now)}):
+            return
+        for run in self._pool.runs.values():
+            if (stop := found.get(run.claim)) and (not run.stop or stop[0] == "kill" != run.stop[0]):
+                self._pool.stop(run, *stop)
+        if self._gathering.first and not found.keys().isdisjoint(self._gathering.first.claims):
+            self._gathering.disband(now)
 
     def _start(self, id: JobId, team: Team) -> None:
         plans = [plan for claim in team.claims if (plan := self._pool.plan(id, claim))]

@@ -23,7 +23,7 @@ from gateway.config.settings import Config
 from gateway.errors import GatewayError
 from gateway.jobs import attempts, events, parallel
 from gateway.jobs.events import AttemptEvent
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, id_of
 from gateway.jobs.states import Status
 from gateway.local_pool.matching import Claim, Demand, Matchmaker
 from gateway.local_pool.matching.alike import Names, reads, resources_of
@@ -33,7 +33,16 @@ from gateway.local_pool.server.arranger import Arranger
 from gateway.local_pool.server.own_machine import OwnMachine
 from gateway.local_pool.server.runs import Beginning, Run
 from gateway.local_pool.server.waiting import Group, Span, Waiting
-from gateway.local_pool.server.workers import PROTOCOL, Advertisement, Hello, Message, Ping, Report, Worker
+from gateway.local_pool.server.workers import (
+    PROTOCOL,
+    Advertisement,
+    Farewell,
+    Hello,
+    Message,
+    Ping,
+    Report,
+    Worker,
+)
 from gateway.schedd.ledger import Ledger
 from gateway.schedd.queue import Schedd
 from gateway.schedd.store import StoreError
@@ -47,6 +56,8 @@ REFUSAL_PAUSE, RETRY_PAUSE = 2, 5
 NEGOTIATION_SHARE = 0.25  # The most of the server's time that long negotiations may take.
 QUICK_NEGOTIATION = 0.01
 TRIED_FOR_A_CLAIM = 4  # Groups. If none of them fits it, the claim goes back to the negotiator.
+# After a run of at most so many seconds, with at least so many alike jobs waiting, a claim is sent one ahead.
+BRIEF_RUN, LONG_QUEUE = 0.5, 32
 
 
 class Pool:
@@ -175,6 +186,10 @@ class Pool:
                 self._advertise(worker, slots)
             case Report():
                 self._take_report(worker, message)
+            case Farewell():
+                for run in [run for run in self.runs.values() if run.worker == worker.key]:
+                    self._lose(run, f"{run.claim.name} left before it got the job")
+                self._disconnect(worker)
 
     def _welcome(self, worker: Worker, hello: Hello) -> None:
         if earlier := self.workers.get(worker.key):
@@ -227,11 +242,11 @@ class Pool:
             self._acknowledge.append((worker, report.token))
             self._wake.set()
 
-    def _lose(self, run: Run, reason: str) -> None:
+    def _lose(self, run: Run, reason: str, unheard: bool = False) -> None:
+        """With `unheard` it may have started without our knowing, and no second run is to go unexplained."""
         log.warning("job %s: %s", run.id, reason)
-        self._note(
-            run, [events.Evicted(run.token, reason, True)] * run.started + [events.AttemptEnded(run.token)]
-        )
+        evicted = [events.Evicted(run.token, reason, True)] if run.started or unheard else []
+        self._note(run, [*evicted, events.AttemptEnded(run.token)])
 
     def _note(self, run: Run, happened: list[AttemptEvent]) -> None:
         for event in self._arranger.hear(run, happened):
@@ -263,7 +278,7 @@ class Pool:
 
     async def _recover(self) -> None:
         for job, options in await self._schedd.store.read(lambda db: list(runs.in_progress(db))):
-            id, now = JobId(job.integer("ClusterId", 0), job.integer("ProcId", 0)), time.time()
+            id, now = id_of(job), time.time()
             self._touched.append((*id, id.proc))
             if (arranged := self._arranger.recover(id, job, options)) is not None:
                 self.runs, self._expire_at = self.runs | {run.token: run for run in arranged}, 0
@@ -316,7 +331,7 @@ class Pool:
             self._expire()
         happened, ended, acknowledge = self._happened, self._ended, self._acknowledge
         self._happened, self._ended, self._acknowledge = {}, [], []
-        plans = [plan for run in ended if (plan := self._pass_on(run))]
+        plans = [plan for run in ended for plan in self._pass_on(run)]
         if time.monotonic() >= max(self._negotiate_at, self._rested_at) and self._names == self._grouped_by:
             plans += self._negotiate()
         steps, self._steps = self._steps, []
@@ -347,7 +362,8 @@ class Pool:
             if run.node is not None:
                 self._note(run, [events.AttemptEnded(run.token)])
             self.look_again(run.id)
-            self._release(run.claim)
+            if not run.leave_claim():
+                self._release(run.claim)
             return
         self.runs[run.token], run.began = run, time.monotonic()
         self._expire_at = min(self._expire_at, run.began + run.lease)
@@ -358,8 +374,34 @@ class Pool:
         else:
             self._lose(run, "its worker left before it was sent")
 
-    def _pass_on(self, ended: Run) -> Beginning | None:
-        """The claim's next job, if its owner has one that fits."""
+    def _pass_on(self, ended: Run) -> list[Beginning]:
+        """The claim's next jobs. While they are brief, its worker has the next one before it needs it."""
+        if current := ended.leave_claim():
+            plan, is_live = None, current.token in self.runs
+        else:
+            plan = self._next_on_claim(ended)
+            current, is_live = plan.run if plan else None, True
+        was_brief = ended.started and not ended.stop and time.monotonic() - ended.began < BRIEF_RUN
+        ahead = self._one_ahead(current) if current and is_live and was_brief else None
+        return [each for each in (plan, ahead) if each]
+
+    def _one_ahead(self, current: Run) -> Beginning | None:
+        """A job just like the current one, so that the claim is charged the same whichever of them runs."""
+        claim = current.claim
+        group = min(self.waiting.of_owner(current.owner), key=lambda group: group.turn, default=None)
+        if not (group and group.job is claim.job and len(group.places) > max(len(self.runs), LONG_QUEUE)):
+            return None
+        # After a restart the two are booked apart for a moment, which devices would not bear.
+        if current.stop or claim.share.devices or self._arranger.comes_before(group.job):
+            return None
+        if not (self._can_serve(claim) and self.matchmaker.reuse(claim, group.job, time.time())):
+            return None
+        return runs.planned_after(
+            current, self.waiting.take(group), self.matchmaker.slot_ad(claim), time.monotonic()
+        )
+
+    def _next_on_claim(self, ended: Run) -> Beginning | None:
+        """If its owner has a job that fits."""
         claim = ended.claim
         if not (ended.started or ended.failed or ended.stop):  # It was turned down, and may be again.
             asyncio.get_running_loop().call_later(REFUSAL_PAUSE, self._release, claim)
@@ -399,10 +441,10 @@ class Pool:
         demands = [Demand(group.key, group.job, len(group.places)) for group in self.waiting.in_turn()]
         decision = self._arranger.negotiate(demands, self._config)
         self.refusals = decision.refusals
-        by_claim = {run.claim: run for run in self.runs.values()} if decision.evictions else {}
-        for eviction in decision.evictions:
-            if (run := by_claim.get(eviction.claim)) and not run.stop:
-                self.stop(run, "vacate", eviction.reason)
+        evicted = {eviction.claim: eviction.reason for eviction in decision.evictions}
+        for run in self.runs.values() if evicted else ():
+            if run.claim in evicted and not run.stop:
+                self.stop(run, "vacate", evicted[run.claim])
         now = time.monotonic()
         self._negotiate_at = inf if decision.again_at is None else now + decision.again_at - time.time()
         self._rested_at = now + max(now - began - QUICK_NEGOTIATION, 0) * (1 / NEGOTIATION_SHARE - 1)
@@ -421,6 +463,7 @@ class Pool:
                 continue
             if worker:
                 self._disconnect(worker)  # Or its next ping would renew a lease that we have ended.
-            self._lose(run, f"{run.claim.name} was silent for longer than the lease of {run.lease:g} seconds")
+            reason = f"{run.claim.name} was silent for longer than the lease of {run.lease:g} seconds"
+            self._lose(run, reason, unheard=True)
         needed = {run.worker for run in self.runs.values()}
         self.workers = {key: worker for key, worker in self.workers.items() if worker.stream or key in needed}

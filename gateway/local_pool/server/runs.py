@@ -64,6 +64,15 @@ class Run:
     stop: tuple[str, str] | None = None  # How and why, once the worker has been asked to.
     revoked: bool = False  # The queue has already recorded that.
     node: int | None = None  # Of a parallel job.
+    after: str = ""  # The token of the run for whose end the worker keeps this one waiting.
+    partner: "Run | None" = None  # That run, or the one that waits for this, until either has ended.
+
+    def leave_claim(self) -> "Run | None":
+        """Returns the run that has the claim to itself from now on."""
+        if partner := self.partner:
+            self.partner = partner.partner = None
+            self.claim.shown["JobId"] = str(partner.id)
+        return partner
 
     def is_proved_by(self, secret: str) -> bool:
         return hmac.compare_digest(self.proof, digest(secret))
@@ -81,6 +90,18 @@ def planned(id: JobId, claim: Claim, worker: str, slot: ClassAd, now: float) -> 
     return Beginning(
         Run(token, id, claim.job.string("Owner"), claim, worker, digest(secret), 0, now), secret, slot
     )
+
+
+def planned_after(before: Run, id: JobId, slot: ClassAd, now: float) -> Beginning:
+    shown = before.claim.shown
+    plan = planned(id, before.claim, before.worker, slot, now)
+    before.claim.shown, before.partner, plan.run.partner, plan.run.after = (
+        shown,
+        plan.run,
+        before,
+        before.token,
+    )
+    return plan
 
 
 def begin(
@@ -121,7 +142,7 @@ def begin(
 def order(plan: Beginning, job: WireAd, now: float) -> dict[str, Any]:
     run, claim = plan.run, plan.run.claim
     sent = {"token": run.token, "secret": plan.secret, "job": job, "lease": run.lease, "at": now}
-    return sent | {"slot": claim.slot, "name": claim.name, "share": claim.share}
+    return sent | {"slot": claim.slot, "name": claim.name, "share": claim.share, "after": run.after}
 
 
 def record(ledger: Ledger, happenings: Mapping[JobId, Sequence[AttemptEvent]]) -> None:

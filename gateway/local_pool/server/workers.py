@@ -10,7 +10,7 @@ import msgspec
 from gateway.classad import ClassAd, ParseError, WireAd, check_wire, parse, unparse
 from gateway.errors import GatewayError
 from gateway.transfer import channel
-from gateway.transfer.relay import Stream
+from gateway.transfer.relay import Stream, abort
 
 PROTOCOL = 1
 Slots = Annotated[list[WireAd], msgspec.Meta(max_length=10_000)]
@@ -45,7 +45,11 @@ class Report(msgspec.Struct, tag_field="op", tag="report"):
     shown: Shown
 
 
-Message = Ping | Advertisement | Report
+class Farewell(msgspec.Struct, tag_field="op", tag="leave"):
+    """The worker has no run, and starts none that is on its way."""
+
+
+Message = Ping | Advertisement | Report | Farewell
 
 
 class Worker:
@@ -63,7 +67,7 @@ class Worker:
 
     def hang_up(self) -> None:
         if self.stream:
-            self.stream.writer.transport.abort()
+            abort(self.stream.writer.transport)
         self.stream = None
 
     def serves(self, owner: str) -> bool:
@@ -86,5 +90,5 @@ class Worker:
 
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, []
-        if self.stream and not self.stream.writer.is_closing():
-            self.stream.writer.write(channel.frame(channel.MESSAGE, msgspec.json.encode(unsent)))
+        if self.stream:
+            self.stream.write(channel.frame(channel.MESSAGE, msgspec.json.encode(unsent)))

@@ -7,17 +7,18 @@ import shutil
 import stat
 import time
 from collections.abc import Callable
+from functools import partial
 
 from gateway.client.services import Caller
 from gateway.client.steward import Link
 from gateway.errors import GatewayError
 from gateway.jobs.events import Chirped
-from gateway.jobs.ids import JobId
+from gateway.jobs.ids import JobId, id_of
 from gateway.local_pool.files import SIGNED, Files
 from gateway.local_pool.shadow import meeting, remote_io, s3
 from gateway.submit import words
 from gateway.transfer import sandbox
-from gateway.transfer.channel import Channel
+from gateway.transfer.channel import CHUNK, Channel
 from gateway.transfer.checkpoints import Checkpoints, Series
 from gateway.transfer.urls import scheme
 
@@ -29,19 +30,26 @@ SWEPT_AT_ONCE = 500
 class Shadow:
     """One call."""
 
-    def __init__(self, caller: Caller, channel: Channel, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        channel: Channel,
+        checkpoints: Checkpoints,
+        report: Callable[[JobId, Chirped], None],
+    ) -> None:
         self._job, self._details, self._channel = caller.job, caller.details, channel
-        self._files, self._checkpoints = Files(caller.job), checkpoints
+        self._id = id_of(caller.job)
+        self._files, self._checkpoints, self._report = Files(caller.job), checkpoints, report
 
     def send_input(self) -> None:
         with self._channel.sending() as stream:
             sandbox.pack(self._files.inputs(), stream, self._files.limit("MaxTransferInputMB"))
 
     def take_output(self) -> None:
+        sender = " ".join(str(self._job.get(name)) for name in ("ClusterId", "ProcId", "QDate", "Node"))
+        limit = self._files.limit("MaxTransferOutputMB")
         with self._channel.receiving() as stream:
-            sandbox.unpack(
-                stream, self._files.accepted, self._files.limit("MaxTransferOutputMB"), durable=True
-            )
+            sandbox.unpack(stream, self._files.accepted, limit, durable=True, sender=sender)
         self._channel.send({})
 
     def take_stream(self) -> None:
@@ -71,7 +79,7 @@ class Shadow:
         self._channel.send({"found": newest is not None})
         if newest:
             with newest, self._channel.sending() as stream:
-                shutil.copyfileobj(newest, stream, sandbox.CHUNK)
+                shutil.copyfileobj(newest, stream, CHUNK)
 
     def sign(self) -> None:
         url, upload = str(self._details.get("url")), bool(self._details.get("upload"))
@@ -86,6 +94,13 @@ class Shadow:
         method, region = "PUT" if upload else "GET", self._job.string("AWSRegion")
         self._channel.send(s3.presign(url, method, key_id, secret, region, time.time()))
 
+    def chirp(self) -> None:
+        asked, content = self._details.get("words"), self._channel.receive_data()
+        self._channel.send_data(remote_io.answer(self._job, asked, content, partial(self._report, self._id)))
+
+    def meet(self) -> None:
+        self._channel.send(meeting.meet(self._job, self._channel.receive()))
+
     def _key(self, attribute: str) -> str:
         with open(
             os.path.join(self._files.folder, self._job.string(attribute)), encoding="utf-8-sig"
@@ -94,8 +109,7 @@ class Shadow:
 
     def _series(self) -> Series:
         kind = "state" if self._details.get("state") else "files"
-        id = f"{self._job['ClusterId']}.{self._job['ProcId']}"
-        return self._checkpoints.series(id, self._job.integer("QDate", 0), kind)
+        return self._checkpoints.series(str(self._id), self._job.integer("QDate", 0), kind)
 
 
 REQUESTS: dict[str, Callable[[Shadow], None]] = {
@@ -105,6 +119,8 @@ REQUESTS: dict[str, Callable[[Shadow], None]] = {
     "save": Shadow.take_checkpoint,
     "load": Shadow.send_checkpoint,
     "sign": Shadow.sign,
+    "chirp": Shadow.chirp,
+    "meet": Shadow.meet,
 }
 
 
@@ -114,28 +130,20 @@ class Shadows:
         self._loop = asyncio.get_running_loop()
 
     def serve(self, caller: Caller, channel: Channel) -> None:
-        if caller.by_worker and caller.details.get("op") == "meet":
-            return meeting.meet(caller, channel)
-        requests: dict[str, Callable[[Shadow], None]] = {"chirp": lambda _: self._chirp(caller, channel)}
-        request = (REQUESTS | requests).get(str(caller.details.get("op")))
-        if not (caller.by_worker and request):
+        if not (caller.by_worker and (request := REQUESTS.get(str(caller.details.get("op"))))):
             raise GatewayError("a shadow serves only the worker that runs its job.")
         try:
-            request(Shadow(caller, channel, self._checkpoints))
+            request(Shadow(caller, channel, self._checkpoints, self._report))
         except OSError as error:
             raise GatewayError(f"cannot use {error.filename or 'a file'}: {error.strerror}") from None
 
-    def _chirp(self, caller: Caller, channel: Channel) -> None:
-        id = JobId(caller.job.integer("ClusterId", 0), caller.job.integer("ProcId", 0))
+    def _report(self, id: JobId, event: Chirped) -> None:
+        """From a call's thread. Returns once the queue has it."""
 
-        async def report(event: Chirped) -> None:
+        async def report() -> None:
             await self._link.report([(id, [event])])
 
-        def record(event: Chirped) -> None:
-            asyncio.run_coroutine_threadsafe(report(event), self._loop).result()
-
-        words, content = caller.details.get("words"), channel.receive_data()
-        channel.send_data(remote_io.answer(caller.job, words, content, record))
+        asyncio.run_coroutine_threadsafe(report(), self._loop).result()
 
     async def run(self) -> None:
         """Drops the checkpoints of jobs that have left the queue."""

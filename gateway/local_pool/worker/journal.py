@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
 import os
 from typing import Any
@@ -10,20 +12,23 @@ FORMAT = 1
 
 
 def note(path: str, **facts: object) -> None:
-    _append(path, json.dumps(facts).encode())
-
-
-def note_birth(path: str, pid: int, born: float) -> None:
-    """For a process that has just been forked, in which the encoder would be costly."""
-    _append(path, b'{"pid": %d, "born": %de-3}' % (pid, born * 1000))
-
-
-def _append(path: str, line: bytes) -> None:
+    line = b"\n" + json.dumps(facts).encode()  # The newline ends a line that was cut short.
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
-        os.write(descriptor, b"\n" + line)  # The newline ends a line that was cut short.
+        if os.write(descriptor, line) < len(line):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     finally:
         os.close(descriptor)
+
+
+def begin(path: str, order: object) -> None:
+    """With a full disk, nothing is left of it."""
+    try:
+        note(path, order=order)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        raise
 
 
 def read(path: str) -> dict[str, Any]:

@@ -97,13 +97,18 @@ def _libc() -> list[str]:
     return []
 
 
+def disk(config: Config, folder: str) -> int:
+    """In KB."""
+    free = config.integer("DISK") if config.get("DISK") else shutil.disk_usage(folder).free >> 10
+    return max(free - 1024 * config.integer("RESERVED_DISK"), 0)
+
+
 def resources(config: Config, folder: str, ad: ClassAd) -> dict[str, Resource]:
     """The properties of named devices are added to `ad`."""
-    disk = config.integer("DISK") if config.get("DISK") else shutil.disk_usage(folder).free >> 10
     found = {
         "Cpus": Resource(config.integer("NUM_CPUS")),
         "Memory": Resource(max(config.integer("MEMORY") - config.integer("RESERVED_MEMORY"), 0)),
-        "Disk": Resource(max(disk - 1024 * config.integer("RESERVED_DISK"), 0)),
+        "Disk": Resource(disk(config, folder)),
     }
     declared = {}
     for knob in config.names("MACHINE_RESOURCE_"):

@@ -13,7 +13,10 @@ from gateway.classad import ClassAd
 from gateway.jobs import parallel
 from gateway.transfer.channel import Broken, Channel
 
-_LAUNCH = "import sys; sys.path.append(sys.argv.pop(1)); from gateway.local_pool.worker.launcher import main; main()"
+_LAUNCH = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from gateway.local_pool.worker.node_launcher import main; main()"
+)
 
 
 def launcher_command(*arguments: str) -> list[str]:

@@ -11,10 +11,8 @@ from typing import NamedTuple
 MARK = "GW_PAYLOAD"  # In a payload's environment, with its key.
 STRAY = "?"  # The key of what came from some payload, and has covered its tracks.
 TICKS, PAGE_KB = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE") // 1024
-BRIEF, FEW_PIDS = (
-    0.25,
-    200,
-)  # Seconds in which pids cannot come full circle; and what is cheaper than a census.
+BRIEF = 0.25  # Seconds in which pids cannot come full circle.
+FEW_PIDS = 200  # Asking about so many is cheaper than a census.
 
 
 def clock() -> float:
@@ -109,12 +107,15 @@ class Census:
             int, tuple[int, str]
         ] = {}  # By pid: its inode, which tells a reused pid, and its key.
 
-    def take(self, sessions: Mapping[int, str]) -> dict[str, list[int]]:
-        """The pids of each payload. `sessions` gives the key of each payload's first process."""
+    def take(self, sessions: Mapping[int, str], but: Iterable[int] = ()) -> dict[str, list[int]]:
+        """The pids of each payload. `sessions` gives the key of each payload's first process.
+
+        Those in `but` are nobody's yet.
+        """
         with os.scandir("/proc") as listing:
             present = {int(entry.name): entry.inode() for entry in listing if entry.name.isdigit()}
         known = self._known = {pid: was for pid, was in self._known.items() if present.get(pid) == was[0]}
-        for process in sorted(filter(None, map(look_at, present.keys() - known.keys()))):
+        for process in sorted(filter(None, map(look_at, present.keys() - known.keys() - set(but)))):
             if (key := self._key(process, sessions)) is not None:
                 known[process.pid] = present[process.pid], key
         families: dict[str, list[int]] = {}
@@ -136,8 +137,8 @@ class Census:
         return None if process.parent else ""
 
 
-def survivors(key: str, leader: int, born: float) -> list[int]:
-    """What is left of a payload whose spawner has died."""
+def survivors(key: str, leader: int | None, born: float) -> list[int]:
+    """What is left of a payload whose spawner has died, perhaps before it could record the `leader`."""
     everyone = sorted(filter(None, (look_at(int(name)) for name in os.listdir("/proc") if name.isdigit())))
     reused = any(process.pid == leader and abs(process.born - born) > 1 for process in everyone)
     found: set[int] = set()

@@ -27,6 +27,7 @@ SPELLINGS = {
 }
 UNUSED = ("s", "swap", "v", "virtualmemory")
 MOST_SLOTS = 10_000
+DISK_TOLERANCE = 1.1
 Resources = Mapping[str, Resource]
 
 
@@ -56,6 +57,15 @@ def lay_out(config: Config, whole: Resources, machine: ClassAd) -> list[ClassAd]
     for name, resource in whole.items():
         _share_out(config, name, resource, kinds, ads)
     return ads
+
+
+def follow_disk(config: Config, whole: Resources, free: int, has_jobs: bool, ads: list[ClassAd]) -> bool:
+    """Shares the disk out again if it has changed much. What jobs write is in their shares, and so no loss."""
+    known = whole["Disk"].amount
+    if free <= known * DISK_TOLERANCE and (has_jobs or free * DISK_TOLERANCE >= known):
+        return False
+    _share_out(config, "Disk", Resource(free), _kinds(config, {**whole, "Disk": Resource(free)}), ads)
+    return True
 
 
 def _settings(config: Config, names: Iterable[str], prefix: str = "") -> dict[str, Attribute]:

@@ -7,36 +7,34 @@ It leaves when it has neither a startd nor a payload. Messages both ways are JSO
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import gc
 import json
 import os
-import resource
 import select
 import signal
 import socket
 import sys
 import time
-from typing import Any, NoReturn
+from typing import Any
 
 from gateway.local_pool.worker import journal, processes
+from gateway.local_pool.worker.children import Child, Nursery, prctl
 from gateway.local_pool.worker.processes import STRAY, Census, clock
+from gateway.local_pool.worker.shortcut import Shortcut
 
-SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
+SET_CHILD_SUBREAPER = 36
 NEVER, SWEEP_PAUSE, LONGEST_SLEEP = float("inf"), 0.02, 1.0
-KILL = int(signal.SIGKILL)
 # We catch these, since a program starts with the default for what was caught, but not for what was ignored.
 CAUGHT = (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_LIBC = ctypes.PyDLL(None, use_errno=True)
-prctl, fork = _LIBC.prctl, _LIBC.fork  # We have one thread, and so no need of what os.fork spends on others.
 Json = dict[str, Any]
 
 
 class Payload:
-    def __init__(self, order: Json, pid: int) -> None:
+    def __init__(self, order: Json, pid: int, born: float) -> None:
         self.key, self.journal, self.lease = order["key"], order["journal"], order["lease"] or NEVER
         self.is_own = not order["lease"]  # Backfill and the like, which only a startd would ever end.
         self.afterwards: Json | None = order.get("afterwards")
-        self.pid, self.born, self.kill_at = pid, clock(), NEVER
+        self.pid, self.born, self.kill_at = pid, born, NEVER
         self.running = self.loading = True
         self.ending: Json = {"started": time.time()}
 
@@ -47,7 +45,8 @@ class Spawner:
         self._startd: socket.socket | None = None
         self._unread, self._unsent = b"", b""
         self._payloads: dict[str, Payload] = {}
-        self._complaints: dict[int, Payload] = {}  # By a pipe that closes when the program has been loaded.
+        self._nursery, self._shortcut = Nursery(), Shortcut()
+        self._loading: dict[int, tuple[Payload, Child]] = {}  # By the child's line.
         self._renewed, self._strays = -NEVER, False
         self._wake, woken = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(woken, warn_on_full_buffer=False)
@@ -62,11 +61,12 @@ class Spawner:
         while self._startd or self._payloads or self._strays:
             ready = [descriptor for descriptor, _ in self._poll.poll(self._pause() * 1000)]
             self._reap()  # First, or a payload that has just exited could pass for one that we stopped.
+            self._nursery.tidy()
             for descriptor in ready:
                 if descriptor == self._wake:
                     os.read(self._wake, 4096)
-                elif descriptor in self._complaints:
-                    self._loaded(descriptor)
+                elif descriptor in self._loading:
+                    self._loaded(*self._loading.pop(descriptor))
             if self._startd and self._startd.fileno() in ready:
                 self._listen(self._startd)
             if self._listener.fileno() in ready:
@@ -77,9 +77,8 @@ class Spawner:
 
     def _pause(self) -> float:
         """Never long, because `poll` does not count the time for which the machine sleeps."""
-        if not all(payload.running for payload in self._payloads.values()) or (
-            self._strays and not self._payloads
-        ):
+        is_ending = not all(payload.running for payload in self._payloads.values())
+        if is_ending or self._nursery.blank or (self._strays and not self._payloads):
             return SWEEP_PAUSE
         due = min((min(p.kill_at, self._renewed + p.lease) for p in self._payloads.values()), default=NEVER)
         return min(max(due - clock(), SWEEP_PAUSE), LONGEST_SLEEP) if self._payloads else 3600
@@ -130,13 +129,24 @@ class Spawner:
         if order["lease"] and clock() > self._renewed + order["lease"]:
             self._tell("ended", key=order["key"], ending={"lost": "its lease ended"})
             return
-        try:
-            pid, complaints = _fork(order)
-        except OSError as error:
-            self._tell("ended", key=order["key"], ending={"lost": f"cannot fork: {error.strerror}"})
+        born = clock()
+        if pid := self._shortcut.start(order):
+            with contextlib.suppress(OSError):  # A startd can also know it by the mark in its environment.
+                journal.note(order["journal"], pid=pid, born=born)
+            payload = self._payloads[order["key"]] = Payload(order, pid, born)
+            payload.loading = False
+            self._tell("started", key=payload.key)
             return
-        self._complaints[complaints] = self._payloads[order["key"]] = Payload(order, pid)
-        self._poll.register(complaints, select.POLLIN)
+        try:
+            child = self._nursery.start(order)
+        except OSError as error:
+            self._tell(
+                "ended", key=order["key"], ending={"lost": f"cannot make its process: {error.strerror}"}
+            )
+            return
+        payload = self._payloads[order["key"]] = Payload(order, child.pid, child.born)
+        self._loading[child.line.fileno()] = payload, child
+        self._poll.register(child.line, select.POLLIN)
 
     def _on_renew(self, message: Json) -> None:
         self._enforce()  # A lease that has ended stays ended.
@@ -171,15 +181,14 @@ class Spawner:
             payload.lease = 0
 
     def _families(self) -> dict[str, list[int]]:
-        return self._census.take({payload.pid: key for key, payload in self._payloads.items()})
+        sessions = {payload.pid: key for key, payload in self._payloads.items()}
+        return self._census.take(sessions, but=self._nursery.blank)
 
-    def _loaded(self, complaints: int) -> None:
-        payload, complaint = self._complaints.pop(complaints), os.read(complaints, 1 << 16)
-        self._poll.unregister(complaints)
-        os.close(complaints)
+    def _loaded(self, payload: Payload, child: Child) -> None:
+        self._poll.unregister(child.line)
         payload.loading = False
-        if complaint:
-            payload.ending["failed"] = json.loads(complaint)
+        if trouble := child.trouble():
+            payload.ending |= trouble
         else:
             self._tell("started", key=payload.key)
 
@@ -187,6 +196,8 @@ class Spawner:
         with contextlib.suppress(ChildProcessError):
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, used = child
+                if pid in self._nursery.blank:
+                    self._nursery.dismiss(pid)
                 for payload in self._payloads.values():
                     if payload.pid == pid and payload.running:
                         payload.running = False
@@ -211,7 +222,10 @@ class Spawner:
         ending = [payload for payload in self._payloads.values() if not (payload.running or payload.loading)]
         if not ending and (self._payloads or not self._strays):
             return
-        firsts = {payload.pid for payload in self._payloads.values() if payload.running}
+        firsts = {
+            *self._nursery.blank,
+            *(payload.pid for payload in self._payloads.values() if payload.running),
+        }
         tidy = not self._strays and all(processes.left_nothing(p.pid, p.born, firsts) for p in ending)
         families = {} if tidy else self._families()
         # A stray may be any older payload's, and lives as long as one of them does.
@@ -228,67 +242,16 @@ class Spawner:
 
     def _finish(self, payload: Payload) -> None:
         order, payload.afterwards = payload.afterwards, None
+        self._shortcut.forget(payload.pid)
         with contextlib.suppress(OSError):
             if order:  # It ends what runs outside our tree, such as a Docker container.
-                payload.pid, complaints = _fork(order)
-                os.close(complaints)
+                payload.pid, _, line = self._nursery.start(order)
+                line.close()
                 payload.running, payload.lease, payload.kill_at = True, NEVER, clock() + 60
                 return
             journal.note(payload.journal, ending=payload.ending)
         del self._payloads[payload.key]
         self._tell("ended", key=payload.key, ending=payload.ending)
-
-
-def _fork(order: Json) -> tuple[int, int]:
-    """The child, and a pipe on which it says why it could not become the program.
-
-    posix_spawn could not record the child before the program starts, and would have us wait for its files.
-    """
-    complaints, complain = os.pipe()
-    try:
-        if not (pid := fork()):
-            _become(order, complain)
-        if pid < 0:
-            os.close(complaints)
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    finally:
-        os.close(complain)
-    return pid, complaints
-
-
-def _become(order: Json, complain: int) -> NoReturn:
-    """Each page that this writes to is copied first, so it does as little as it can."""
-    step, subject = "start", order["argv"][0]
-    try:
-        os.setsid()
-        journal.note_birth(order["journal"], os.getpid(), clock())
-        if order["cgroup"]:
-            with open(os.path.join(order["cgroup"], "cgroup.procs"), "w") as members:
-                members.write("0")
-        if order["nice"]:
-            os.nice(order["nice"])
-        for kind, wanted in order["limits"]:
-            most = resource.getrlimit(kind)[1]
-            resource.setrlimit(kind, (wanted if most < 0 or 0 <= wanted < most else most, most))
-        if order["account"]:
-            uid, gid, groups = order["account"]
-            os.setgroups(groups)
-            os.setgid(gid)
-            os.setuid(uid)
-        prctl(SET_PARENT_DEATH_SIGNAL, KILL, 0, 0, 0)  # Without us, nobody would end its lease.
-        step, subject = "folder", order["folder"]
-        os.chdir(subject)
-        output = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if order["resumes"] else os.O_TRUNC)
-        for descriptor, subject in enumerate(order["streams"]):
-            step = "output" if descriptor else "input"
-            os.dup2(os.open(subject, output if descriptor else os.O_RDONLY, 0o666), descriptor)
-        step, subject = "start", order["argv"][0]
-        os.execve(subject, order["argv"], order["environment"])
-    except Exception as error:
-        why = getattr(error, "strerror", None) or str(error)
-        os.write(complain, json.dumps([step, subject[:500], why, getattr(error, "errno", 0) or 0]).encode())
-    finally:
-        os._exit(127)
 
 
 def main() -> None:
@@ -299,4 +262,5 @@ def main() -> None:
     prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     listener = socket.socket(fileno=int(sys.argv[1]))
     listener.set_inheritable(False)
+    gc.freeze()
     Spawner(listener).run()

@@ -31,12 +31,18 @@ class Staging:
         self._open: set[Channel] = set()
         self._streams: dict[str, Channel] = {}
         self._sent: dict[str, int] = {}
+        self._abandoned = False
 
     def abort(self) -> None:
         """From another thread: what is under way fails with Broken."""
         for channel in list(self._open):
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(channel.socket, socket.SHUT_RDWR)
+
+    def abandon(self) -> None:
+        """The same for a call that is still being dialled. It would make the folder anew after its removal."""
+        self._abandoned = True
+        self.abort()
 
     def close(self) -> None:
         while self._open:
@@ -103,9 +109,7 @@ class Staging:
             try:
                 self._send_stream(name, last)
             except BaseException:
-                if channel := self._streams.pop(name, None):
-                    self._open.discard(channel)
-                    channel.socket.close()
+                self._end_stream(name)
                 raise
 
     def _send_stream(self, name: str, last: bool) -> None:
@@ -124,13 +128,20 @@ class Staging:
         if last:
             channel.send_data(b"")
             channel.receive()
-            del self._streams[name]
+            self._end_stream(name)
+
+    def _end_stream(self, name: str) -> None:
+        if channel := self._streams.pop(name, None):
+            self._open.discard(channel)
+            channel.socket.close()
 
     @contextlib.contextmanager
     def _call(self, **details: object) -> Iterator[Channel]:
         with self._dial(details) as channel:
             self._open.add(channel)
             try:
+                if self._abandoned:
+                    raise Broken("the run was given up")
                 yield channel
             finally:
                 self._open.discard(channel)

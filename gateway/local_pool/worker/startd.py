@@ -24,6 +24,7 @@ from gateway.local_pool.worker import cod, desk, journal, machine, policy, slots
 from gateway.local_pool.worker.filler import Filler
 from gateway.local_pool.worker.hooks import Cron
 from gateway.local_pool.worker.launch import Run
+from gateway.local_pool.worker.line_up import LineUp
 from gateway.local_pool.worker.payloads import Json, Payloads
 from gateway.local_pool.worker.policy import Stop
 from gateway.local_pool.worker.site import Site
@@ -31,9 +32,11 @@ from gateway.local_pool.worker.starter import Starter
 from gateway.local_pool.worker.uplink import Address, Uplink
 from gateway.local_pool.worker.watch import Watch
 from gateway.transfer.channel import Channel
+from gateway.transfer.lines import Lines
 
 log = logging.getLogger(__name__)
 START_DELAY = 0.02  # Seconds for which the news of a start waits, so that a quick job needs one report.
+END_DELAY = 0.003  # And that of an end, while the slot has its next job, so that several share a round.
 
 
 @dataclasses.dataclass
@@ -45,16 +48,26 @@ class Drain:
     then: str = ""  # When no job is left: resume, exit, or stay as it is.
 
 
+def _fields(record: object) -> Json:
+    """What `dataclasses.asdict` gives for an event, without the cost of its copies."""
+    return {
+        name: vars(value) if isinstance(value, events.Outcome) else value
+        for name, value in vars(record).items()
+    }
+
+
 class Startd:
     def __init__(self, site: Site, payloads: Payloads, address: Address) -> None:
         config = self._config = site.config
         self._site, self._payloads, self._senses = site, payloads, machine.Senses(config)
         self._uplink = Uplink(address, payloads.renew)
+        self._lines = Lines(partial(address.open, "pool/shadow"))
         self._uplink.shortest_lease = lambda: min(self._leases.values(), default=float("inf"))
         self._published = ClassAd(None, site.ad)  # By cron jobs and by our senses.
         self._machine = ClassAd({USERS: cod.users(config)}, self._published)
-        whole = machine.resources(config, site.folder, site.ad)
-        self._slots = {ad.string("Name"): ad for ad in slots.lay_out(config, whole, self._machine)}
+        self._whole = machine.resources(config, site.folder, site.ad)
+        self._slots = {ad.string("Name"): ad for ad in slots.lay_out(config, self._whole, self._machine)}
+        self._disk_changed = asyncio.Event()
         self._crons = [Cron(config, name) for name in config.list("STARTD_CRON_JOBLIST")]
         self._fillers = [
             each for each in (Filler(config, ad) for ad in self._slots.values()) if each.has_sources
@@ -62,6 +75,7 @@ class Startd:
         names = config.list("STARTD_LATCH_EXPRS")
         self._latches = {name: rule for name in names if (rule := config.expression(name)) is not None}
         self._watches: dict[str, Watch] = {}
+        self._line_up = LineUp(self._give_back)
         self._leases: dict[str, float] = {}
         self._results: dict[str, list[AttemptEvent]] = {}  # That the server has not yet made durable.
         self._drain_file = os.path.join(site.private, "drain")
@@ -82,7 +96,7 @@ class Startd:
         self._spawn(self._payloads.listen())
         self._spawn(self._join())
         self._spawn(self._poll())
-        self._spawn(desk.serve(self._site, self._starter, self.dial))
+        self._spawn(desk.serve(self._site, self._starter, partial(self.dial, may_repeat=False)))
         self._spawn(self._test_checkpointing())
         for cron in self._crons:
             self._spawn(cron.run(self._publish))
@@ -90,6 +104,8 @@ class Startd:
             self._spawn(self._fill(filler))
         try:
             await self._done
+            if self._drain and not self._leases:
+                await self._uplink.take_leave()
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -107,15 +123,15 @@ class Startd:
 
     # What a starter needs of the gateway.
 
-    def dial(self, run: Run, details: Any) -> Channel:
-        return self._uplink.address.open(
-            "pool/shadow", {"token": run.token, "secret": run.secret, "details": details}
-        )
+    def dial(self, run: Run, details: Any, may_repeat: bool = True) -> Channel:
+        """A kept line may be hung up just as it is used, so a call that cannot be repeated gets a new one."""
+        body = {"token": run.token, "secret": run.secret, "details": details}
+        return self._lines.call(run.job.string("Owner"), body) if may_repeat else self._lines.dial(body)
 
-    def tell(self, run: Run, *happened: AttemptEvent) -> None:
+    def tell(self, run: Run, *happened: AttemptEvent, may_wait: float = 0) -> None:
         if run.lease and happened:
-            told = [[type(event).__name__, dataclasses.asdict(event)] for event in happened]
-            wait = START_DELAY if isinstance(happened[-1], events.Started) else 0
+            told = [[type(event).__name__, _fields(event)] for event in happened]
+            wait = START_DELAY if isinstance(happened[-1], events.Started) else may_wait
             shown = {
                 name: run.slot.get(name, 0) for name in ("Activity", "EnteredCurrentActivity", "LoadAvg")
             }
@@ -127,6 +143,9 @@ class Startd:
     # What the gateway asks.
 
     def _on_start(self, order: Json) -> None:
+        if (before := self._starter(order["after"])) and not before.is_over:
+            self._line_up.add(order)
+            return
         path = os.path.join(self._site.private, f"{order['token']}.run")
         run, slot = self._run(order, path), self._slots.get(order["slot"])
         if slot and not self._drain and cod.is_application(run.job):
@@ -141,23 +160,26 @@ class Startd:
         )
         try:
             if not problem:
-                journal.note(path, order=order)
+                journal.begin(path, order)
         except OSError as error:
             problem = f"cannot write in {self._site.folder}: {error.strerror}"
         if problem:
             log.info("refused %s: %s", run.token, problem)
             self._advertise(anyway=True)
-            self.tell(run, events.AttemptEnded(run.token))
+            self._give_back(order)
             return
         for filler in fillers:
             filler.make_way("the pool has a job for the slot")
         self._begin(run, {})
         self._arbitrate()
 
+    def _give_back(self, order: Json) -> None:
+        self.tell(self._run(order, ""), events.AttemptEnded(order["token"]))
+
     def _activate(self, order: Json, run: Run, slot: ClassAd) -> None:
         try:
             order["job"] = cod.application(self._config, slot, run.job).to_wire()
-            journal.note(run.journal, order=order)
+            journal.begin(run.journal, order)
         except (GatewayError, OSError) as error:
             code = int(HoldCode.FAILED_TO_CREATE_PROCESS)
             failure = events.AttemptFailed(run.token, str(error), code, discard=True)
@@ -170,6 +192,7 @@ class Startd:
         cod.arbitrate([watch.starter for watch in self._watches.values()])
 
     def _on_stop(self, message: Json) -> None:
+        self._line_up.withdraw(message["token"])
         if starter := self._starter(message["token"]):
             starter.halt(Stop(message["how"], message["reason"]))
 
@@ -222,7 +245,7 @@ class Startd:
             "share": None,
         }
         order |= {"lease": 0, "at": time.time()}
-        journal.note(path := os.path.join(self._site.private, f"{token}.run"), order=order)
+        journal.begin(path := os.path.join(self._site.private, f"{token}.run"), order)
         return self._begin(self._run(order, path), {})
 
     def _begin(self, run: Run, facts: Json) -> Starter:
@@ -243,7 +266,10 @@ class Startd:
             self._arbitrate()
         if run.lease:
             self._results[run.token] = result
-            self.tell(run, *result)
+            order = self._line_up.take_after(run.token)
+            self.tell(run, *result, may_wait=END_DELAY if order else 0)
+            if order:
+                self._on_start(order)
             return
         for failure in (event for event in result if isinstance(event, events.AttemptFailed)):
             log.warning("%s", failure.reason)
@@ -273,6 +299,7 @@ class Startd:
 
     async def _join(self) -> None:
         def hello() -> Json:
+            self._line_up.clear()
             self._advertise()
             runs = {token: self._watches[token].starter.run.secret for token in self._leases}
             return {"identity": self._site.identity, "runs": runs, "slots": self._ads()}
@@ -302,6 +329,7 @@ class Startd:
                 if watch.report_is_due(now):
                     self.tell(run, events.Noted(run.token, "", "", watch.figures(now)))
                     self._spawn(watch.look_closely())
+            self._follow_disk()
             self._advertise(anyway=now - self._advertised_at > self._config.number("UPDATE_INTERVAL"))
             self._enforce_drain()
             self._arbitrate()
@@ -315,13 +343,26 @@ class Startd:
         policy.latch(self._machine, self._latches, time.time())
         return owners
 
+    def _follow_disk(self) -> None:
+        with contextlib.suppress(OSError, GatewayError):  # Slots of a fixed size keep it.
+            free = machine.disk(self._config, self._site.folder)
+            if slots.follow_disk(
+                self._config, self._whole, free, bool(self._watches), [*self._slots.values()]
+            ):
+                self._whole["Disk"], self._machine["TotalDisk"] = machine.Resource(free), free
+                self._disk_changed.set()
+                self._advertise(anyway=True)
+
     def _publish(self, ad: Mapping[str, Attribute]) -> None:
         self._published.update(ad)
         self._advertise(anyway=True)
 
     async def _test_checkpointing(self) -> None:
-        if await asyncio.get_running_loop().run_in_executor(self._site.threads, self._site.can_checkpoint):
-            self._publish({"HasCheckpointing": True, "CheckpointPlatform": machine.platform(self._site.ad)})
+        loop = asyncio.get_running_loop()
+        while not await loop.run_in_executor(self._site.threads, self._site.can_checkpoint):
+            await self._disk_changed.wait()  # It may have failed for want of space.
+            self._disk_changed.clear()
+        self._publish({"HasCheckpointing": True, "CheckpointPlatform": machine.platform(self._site.ad)})
 
     async def _fill(self, filler: Filler) -> None:
         def is_free(slot: ClassAd) -> bool:

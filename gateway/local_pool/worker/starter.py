@@ -93,9 +93,15 @@ class Starter:
         try:
             outcome = await self._to_the_end()
             result: list[AttemptEvent] = [events.Exited(token, outcome)]
+        except asyncio.CancelledError:  # The next startd takes the run over, perhaps in this very process.
+            if self._staging:
+                self._staging.abandon()
+            raise
         except Over as over:
             _, reason, code, subcode = over.stop
-            evicted: list[AttemptEvent] = [events.Evicted(token, reason, final=True)] if self.started else []
+            # A spawner may die between starting a payload and telling anybody.
+            ran = self.started or self._facts.get("inherited")
+            evicted: list[AttemptEvent] = [events.Evicted(token, reason, final=True)] if ran else []
             result = (
                 [events.AttemptFailed(token, reason, int(code), subcode, discard=True)] if code else evicted
             )
@@ -152,15 +158,20 @@ class Starter:
         return await asyncio.get_running_loop().run_in_executor(self._site.threads, with_rights)
 
     async def clean_up(self) -> None:
-        scratch = self.run.scratch
         if self._staging:
             self._staging.close()
-        try:  # Most short jobs leave nothing else, and are spared a thread.
+        # Even removing an empty folder may wait for the disk.
+        await asyncio.get_running_loop().run_in_executor(self._site.threads, self._remove_traces)
+
+    def _remove_traces(self) -> None:
+        scratch = self.run.scratch
+        try:  # Most short jobs leave nothing else.
             for name in (JOB_AD, MACHINE_AD):
                 os.unlink(os.path.join(scratch, name))
             os.rmdir(scratch)
         except OSError:
-            await self.as_user(partial(staging.empty, scratch))
+            with self.run.account.in_this_thread():
+                staging.empty(scratch)
         for remove, path in ((os.rmdir, scratch), (os.rmdir, self._cgroup), (os.unlink, self.run.journal)):
             with contextlib.suppress(OSError):
                 if path:
@@ -236,7 +247,7 @@ class Starter:
             return await self._watch(self._payloads.inherited.pop(token))
         if facts.get("ending"):
             return self._checked(facts["ending"])
-        while "pid" in facts and (left := processes.survivors(token, facts["pid"], facts["born"])):
+        while left := processes.survivors(token, facts.get("pid"), facts.get("born", 0)):
             processes.send(left, signal.SIGKILL)
             await asyncio.sleep(0.02)
         raise Over(self.stop or Stop("kill", f"the worker of {self.run.slot.string('Name')} was restarted"))

@@ -1,4 +1,4 @@
-"""A worker's connections to its gateway. All are dialled out: one for control, and one for each transfer."""
+"""A worker's connections to its gateway. All are dialled out: one for control, and others for transfers."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from gateway.transfer.channel import Broken, Channel, socket_address
 log = logging.getLogger(__name__)
 PROTOCOL = 1
 DIAL_PATIENCE, LONGEST_BEAT, LONGEST_PAUSE = 45, 30, 10  # Seconds.
+LEAVE_PATIENCE = 10
 KEEP_ALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 20, socket.TCP_USER_TIMEOUT: 600_000}
 
 
@@ -97,6 +98,7 @@ class Uplink:
         self._unsent: list[Json] = []
         self._timer: asyncio.TimerHandle | None = None
         self._beat_now = asyncio.Event()
+        self._left: asyncio.Event | None = None  # Once we have taken our leave.
         self._renewed, self._heard = float("-inf"), clock()
         self.shortest_lease: Callable[[], float] = lambda: float("inf")
 
@@ -116,10 +118,18 @@ class Uplink:
             self._beat_now.set()
         return age < seconds / 2
 
+    async def take_leave(self) -> None:
+        """With no run left. Otherwise a job that is on its way to us would wait for its lease to end."""
+        if self._writer:
+            self._left = asyncio.Event()
+            self.send("leave")
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._left.wait(), LEAVE_PATIENCE)
+
     async def run(
         self, hello: Callable[[], Json], joined: Callable[[], None], obey: Callable[[Json], None]
     ) -> None:
-        """Until the gateway refuses us for good."""
+        """Until we have left, or the gateway refuses us for good."""
         pause, complaint = 0.0, ""
         while True:
             began = clock()
@@ -131,6 +141,8 @@ class Uplink:
                 joined()
                 await self._converse(reader, self._writer, obey)
             except Broken as error:
+                if self._left:
+                    return self._left.set()
                 if complaint != (complaint := str(error)):
                     log.warning("%s; trying again", complaint.rstrip("."))
             finally:
@@ -151,7 +163,7 @@ class Uplink:
                     if message["op"] == "pong":
                         self._renewed = message["at"]  # When we asked: the server's count began no earlier.
                         self._on_renewal(self._renewed)
-                    else:
+                    elif not self._left:
                         obey(message)
         finally:
             beating.cancel()

@@ -7,9 +7,9 @@ from gateway.errors import GatewayError
 from gateway.gahp.adapter import Done, State
 from gateway.jobs.states import HoldCode
 from gateway_adapters.batch import records
-from gateway_adapters.batch.checkpointing import Checkpointing
 from gateway_adapters.batch.dialect import Entry, Stage
 from gateway_adapters.batch.slurm import Slurm
+from gateway_adapters.plan import Checkpointing
 from tests.adapters.shell.conftest import loopback  # noqa: F401
 
 COUNT = 'n=$(($(cat "my state" 2>/dev/null || echo 0) + 1)); echo $n >"my state"; echo run $n; '

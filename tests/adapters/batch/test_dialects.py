@@ -8,8 +8,7 @@ import pytest
 
 from gateway.gahp.messages import Verb
 from gateway.gahp.suite import AdapterSuite
-from gateway_adapters.batch import BatchAdapter
-from gateway_adapters.batch.dialect import Request
+from gateway_adapters.batch import BatchAdapter, Request
 from tests.support import faults
 from tests.support.servers import CHECKOUT
 from tests.support.sites import BatchSite

@@ -13,6 +13,7 @@ from gateway.gahp.adapter import Cause, Done, Later, Refused, State
 from gateway.jobs.states import HoldCode
 from gateway.submit.words import join_arguments, join_environment
 from gateway_adapters.batch import scripts
+from gateway_adapters.shell import Result
 from tests.support.waiting import until
 
 AWKWARD = [
@@ -203,10 +204,33 @@ def test_of_many_duplicates_one_runs_even_if_ln_denies_its_own_success(bench):
 def test_a_revoked_or_cleaned_attempt_never_starts(bench):
     task = prepared(bench, "true")
     assert bench.adapter.cancel([task]) == [Done()]
-    wrapper(bench, task, 1).wait()
+    assert wrapper(bench, task, 1, stderr=subprocess.PIPE).communicate()[1] == b""
     bench.adapter.clean_up([task])
     wrapper(bench, task, 2).wait()
     assert not marks(bench) and not bench.leftovers()
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash", "zsh", "ksh", "busybox"])
+def test_revoking_runs_no_program_and_never_displaces_a_claim(bench, monkeypatch, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    started, waiting = prepared(bench, "true"), prepared(bench, "true")
+    wrapper(bench, started, 1).wait()
+    folder, tokens = bench.adapter.folder, [started.token, waiting.token, "gw-absent-0"]
+
+    def run(script):
+        options = {"executable": shutil.which(shell), "env": {"PATH": "/nowhere"}, "text": True}
+        done = subprocess.run(["sh"], input=script, capture_output=True, **options)
+        assert not done.stderr
+        return Result(done.returncode, done.stdout, "")
+
+    monkeypatch.setattr(folder.shell, "run", run)
+    assert not folder.revoked(tokens)
+    for _ in range(2):
+        assert folder.revoke(tokens) == {started.token}
+        assert folder.revoked(tokens, claim=True) == {waiting.token}
+    wrapper(bench, waiting, 2).wait()
+    assert marks(bench) == 1 and os.readlink(f"{folder.of(started.token)}/claim") == "1"
 
 
 def test_exit_0_under_a_signal_is_no_success_and_a_requeue_runs_afresh(bench):

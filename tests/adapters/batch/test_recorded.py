@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gateway.gahp.adapter import Unreachable
-from gateway_adapters.batch.dialect import Array, Rejection, Request, Stage
+from gateway_adapters.batch import Array, Rejection, Request, Stage
 from gateway_adapters.batch.lsf import Lsf
 from gateway_adapters.batch.pbs import WHOLE, Pbs
 from gateway_adapters.shell import Result

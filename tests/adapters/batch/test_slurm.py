@@ -164,6 +164,14 @@ def test_a_kill_that_left_no_record_is_noticed_and_named_from_the_log(site):
     assert (seen.state, seen.code) == (State.KILLED, HoldCode.JOB_OUT_OF_RESOURCES)
 
 
+def test_the_work_folder_is_not_blamed_for_a_job_that_started(site):
+    task = site.task()._replace(remote_id="5")
+    site.record(task, START)
+    site.command("squeue", f"5|FAILED|JobLaunchFailure|{task.token}\n")  # Also said of a kill for memory.
+    (seen,) = site.adapter.status([task])
+    assert seen.state is State.KILLED and "BATCH_WORK_DIR" not in seen.reason
+
+
 def test_a_reused_id_is_neither_believed_nor_cancelled(site):
     task = site.task()._replace(remote_id="5")
     site.command("squeue", "5|RUNNING|None|gw-other-0\n")

@@ -11,7 +11,7 @@ from gateway.classad import ClassAd
 from gateway.gahp.adapter import Done, State, Task
 from gateway.submit import words
 from gateway_adapters import bundle
-from gateway_adapters.batch.plan import plan
+from gateway_adapters.plan import plan
 from tests.support import until
 
 
@@ -145,7 +145,8 @@ def test_a_second_gram_job_and_a_requeue_after_the_end_run_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "ended", "ended host 1", "ended host 1 2", "<html>", "other host 1 2 0"]
+    "text",
+    ["", "v1 ended", "v1 ended h 1", "v1 ended h 1 2", "<html>", "v1 other h 1 2 0", "v2 ended h 1 2 0"],
 )
 def test_a_damaged_record_says_nothing(text):
     assert bundle.read_record(text, "id") is None

@@ -2,13 +2,19 @@
 
 import contextlib
 from contextlib import closing
+from contextvars import Context
 
 import pytest
 
+from gateway.classad import ClassAd
 from gateway.client import Client
-from gateway.gahp.adapter import Done, Refused, Seen, State, Target
+from gateway.gahp.adapter import Done, Refused, Seen, State, Target, Task, on_progress
 from gateway.gahp.messages import Trouble, Verb
 from gateway.gahp.suite import AdapterSuite, Site
+from gateway.submit import words
+from gateway.transfer.channel import CHUNK
+from gateway_adapters.gateway import GatewayAdapter
+from gateway_adapters.gateway.ads import to_send
 from tests.support.gateway import Gateway
 from tests.support.waiting import until
 
@@ -86,3 +92,25 @@ class TestGateway(AdapterSuite):
         spooled = site.client.job(task.remote_id)["ScitokensFile"]
         assert spooled != str(path) and until(lambda: (site.folder / spooled).read_text() == "new")
         pipe.clean_up(task)
+
+    def test_a_long_transfer_keeps_the_call_alive(self, site, pipe):
+        site.gw.write("big", "x" * 10 * CHUNK)
+        task, signs, context = (
+            pipe.task(transfer_input_files="big", transfer_output_files="big"),
+            [],
+            Context(),
+        )
+        context.run(on_progress.set, lambda: signs.append(1))
+        adapter = GatewayAdapter(site.target)
+        context.run(adapter.submit, [task])
+        assert len(signs) >= 10
+        signs.clear()
+        assert context.run(adapter.fetch, pipe.finish(task)) == [Done()] and len(signs) >= 10
+        pipe.clean_up(task)
+
+
+def test_a_remote_attribute_replaces_either_form_of_the_jobs_own():
+    job = {"Arguments": "ours", "remote_Args": "theirs", "Env": "A=1", "Remote_Environment": "B=2"}
+    sent = to_send(Task("gw-a-1", ClassAd(job | {"remote_remote_X": 1, "GatewayTokenFile": "secret"})))
+    assert (words.arguments_of(sent), words.environment_of(sent)) == (["theirs"], {"B": "2"})
+    assert sent["remote_X"] == 1 and {"X", "Env", "GatewayTokenFile"}.isdisjoint(sent)

@@ -47,10 +47,10 @@ def status(monkeypatch, listing, word):
         ("||", "PENDING", State.WAITING),
         ("||", "DONE", State.ABSENT),
         ("||", "FAILED", State.KILLED),
-        (f"{CONTACT}|pulse|running node 1", "DONE", State.RUNNING),  # Only its job manager has died.
-        (f"{CONTACT}||running node 1", "ACTIVE", State.RUNNING),
-        (f"{CONTACT}||running node 1", "DONE", State.ABSENT),
-        (f"{CONTACT}||ended node 1 2 0", "FAILED", State.FINISHED),
+        (f"{CONTACT}|pulse|v1 running node 1", "DONE", State.RUNNING),  # Only its job manager has died.
+        (f"{CONTACT}||v1 running node 1", "ACTIVE", State.RUNNING),
+        (f"{CONTACT}||v1 running node 1", "DONE", State.ABSENT),
+        (f"{CONTACT}||v1 ended node 1 2 0", "FAILED", State.FINISHED),
     ],
 )
 def test_only_the_jobs_own_record_is_a_result(monkeypatch, folder, word, state):

@@ -31,7 +31,7 @@ class GramSite(GridSite):
         return super().commands(token, exit_code) | self.target.options
 
     def leftovers(self, task):
-        return [*self.server.folder.glob(f"home/.gw-gram/*{task.token}")]
+        return [*self.server.folder.glob(f"home/.gw-gram/v1/*{task.token}")]
 
 
 @pytest.mark.timeout(400)
@@ -58,7 +58,7 @@ def jobs_through_a_gateway(gram, user_gw):
     assert "The site ended the job" in ads["killed"]["HoldReason"]
     assert (user_gw.work / "logs/killed.out").read_text() == "begun\n"
     series = tokens.pop().rpartition("-")[0]
-    until(lambda: not [*gram.folder.glob(f"home/.gw-gram/*{series}*")], 90)
+    until(lambda: not [*gram.folder.glob(f"home/.gw-gram/v1/*{series}*")], 90)
 
 
 def a_renewed_proxy_reaches_the_job_and_bad_rsl_is_refused(gram):

@@ -23,9 +23,10 @@ class Listing {
   }
 
   filter(text) {
-    const { ids, constraint } = selectionOf(text);
+    const { ids, constraint, words } = selectionOf(text);
     const inState = STATES[this.state].map((status) => `JobStatus == ${status}`).join(" || ");
     this.selection = { ids, owner: owner(), constraint: inState ? allOf(inState, constraint) : constraint || "true" };
+    this.words = words;
     this.isFiltered = Boolean(ids || constraint);
     this.#turnTo([null]);
   }
@@ -33,7 +34,7 @@ class Listing {
   #turnTo(trail) {
     const turn = (this.#turn = Symbol());
     const wanted = () => turn === this.#turn;
-    const query = { ...this.selection, history: this.isHistory, after: trail.at(-1) };
+    const query = { ...this.selection, words: this.words, history: this.isHistory, after: trail.at(-1) };
     [this.#trail, this.#found, this.#isAllChosen] = [trail, null, false];
     this.#chosen.clear();
     const stillLooking = ({ jobs }) => {

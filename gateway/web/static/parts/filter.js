@@ -23,7 +23,9 @@ function mentions(word) {
 export function selectionOf(typed) {
   const text = typed.trim();
   if (IDS.test(text)) return { ids: text.split(/[\s,]+/) };
-  return { constraint: CONSTRAINT.test(text) ? text : text && allOf(...text.split(/\s+/).map(mentions)) };
+  if (!text || CONSTRAINT.test(text)) return { constraint: text };
+  const words = text.split(/\s+/);
+  return { constraint: allOf(...words.map(mentions)), words };
 }
 
 /** Up to `limit` jobs, newest first, and the cursor of the rest. The gateway searches a little at a time. */

@@ -1,22 +1,20 @@
-"""What a job ad asks for, in the terms of a batch system. No I/O."""
+"""What a job ad asks for, in the terms of a site that runs scripts. No I/O."""
 
 import json
 import math
 import os
 import re
 import shlex
+import signal
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from gateway.classad import UNDEFINED, ClassAd, unparse_old
 from gateway.errors import GatewayError
-from gateway.jobs import interactive, parallel, replicas, reservations
+from gateway.jobs import attempts, interactive, parallel, replicas, reservations
+from gateway.jobs.ids import id_of
 from gateway.jobs.states import Universe
 from gateway.submit import chirping, words
-
-from . import credentials
-from .checkpointing import Checkpointing
-from .dialect import Request
 
 NUMBERS = ("RequestCpus", "RequestMemory", "RequestGPUs", "BatchRuntime")
 SHAPE: tuple[str, ...] = (
@@ -28,7 +26,25 @@ SHAPE: tuple[str, ...] = (
 )
 SHAPE += ("MinHosts", parallel.LAUNCHER, reservations.BOUND)
 NOWHERE = "/dev/null"
-MEMORY_FORMS = ("per-job", "per-cpu", "none")
+LONGEST_USUAL_GRACE = 600
+# By attribute: the variable that tells the job, which is also the name of its copy.
+CREDENTIALS = {"x509userproxy": "X509_USER_PROXY", "ScitokensFile": "BEARER_TOKEN_FILE"}
+
+
+class Request(NamedTuple):
+    """What a job asks of the scheduler. Zero or empty leaves it to the site."""
+
+    cpus: int = 0
+    memory_mb: int = 0
+    gpus: int = 0
+    seconds: int = 0
+    queue: str = ""
+    project: str = ""
+    extra: tuple[str, ...] = ()  # Further arguments for the submit command.
+    avoid: tuple[str, ...] = ()  # Hosts.
+    memory_per_cpu: bool = False  # The site wants `memory_mb`, which is for the whole job, stated per CPU.
+    nodes: int = 0  # Of a parallel job. The amounts are then for each, and it has a task for each CPU.
+    reservation: str = ""
 
 
 def request(job: ClassAd) -> Request:
@@ -48,40 +64,6 @@ def _nodes(job: ClassAd) -> int:
     return nodes if nodes > 1 or parallel.launcher(job) else 0
 
 
-class Defaults(NamedTuple):
-    """A named site's settings."""
-
-    queue: str
-    project: str
-    directives: tuple[str, ...]
-    memory: str
-    setup: str
-
-    @classmethod
-    def of(cls, options: Mapping[str, str]) -> "Defaults":
-        queue, project, lines, memory, setup = (
-            options.get(f"SITE_{part}", "") for part in ("QUEUE", "ACCOUNT", "DIRECTIVES", "MEMORY", "SETUP")
-        )
-        if (memory := memory.lower() or MEMORY_FORMS[0]) not in MEMORY_FORMS:
-            raise GatewayError(
-                f"The site's memory form must be one of {', '.join(MEMORY_FORMS)}, not {memory!r}."
-            )
-        try:
-            directives = shlex.split(re.sub(r"(?m)^\s*#.*", "", lines))
-        except ValueError as error:
-            raise GatewayError(f"The site's directives are malformed: {error}.") from None
-        return cls(queue, project, (*directives,), memory, setup)
-
-    def apply(self, wanted: Request) -> Request:
-        return wanted._replace(
-            queue=wanted.queue or self.queue,
-            project=wanted.project or self.project,
-            extra=(*self.directives, *wanted.extra),
-            memory_mb=0 if self.memory == "none" else wanted.memory_mb,
-            memory_per_cpu=self.memory == "per-cpu",
-        )
-
-
 def _amount(job: ClassAd, name: str) -> int:
     value = job.evaluate(name)
     if value is UNDEFINED or value == job.evaluate(f"Default{name}"):  # The user made no such request.
@@ -91,6 +73,38 @@ def _amount(job: ClassAd, name: str) -> int:
             f"{name} is {unparse_old(job[name])}, which is not an amount. Edit it with `gw qedit`."
         )
     return math.ceil(value)
+
+
+class Checkpointing(NamedTuple):
+    code: int
+    files: list[str] | None  # None for the whole sandbox.
+    signal: str
+    pauses: tuple[int, ...]  # Seconds until the last restart; from then to the signal; and of grace.
+
+    @classmethod
+    def of(cls, job: ClassAd, seconds: int) -> "Checkpointing | None":
+        if (code := job.integer("SuccessCheckpointExitCode")) is None:
+            return None
+        listed = job.evaluate("TransferCheckpoint")
+        files = [*map(os.path.normpath, words.file_list(listed))] if isinstance(listed, str) else None
+        for name in files or ():
+            if name.partition("/")[0] in ("", ".."):
+                raise GatewayError(f"transfer_checkpoint_files names {name}, which is outside the sandbox.")
+        usual = job.integer("KillSigTimeout", min(seconds // 10, LONGEST_USUAL_GRACE))
+        grace = max(min(job.integer("JobMaxVacateTime", usual), seconds // 2), 1)
+        # A payload that is only just starting could not yet catch the signal.
+        quiet = min(grace, (seconds - grace) // 2)
+        return cls(code, files, _signal(job), (seconds - grace - quiet, quiet, grace) if seconds else ())
+
+
+def _signal(job: ClassAd) -> str:
+    attribute = "CheckpointSig" if "CheckpointSig" in job else "KillSig"
+    name = job.string(attribute, "TERM").upper().removeprefix("SIG")
+    try:
+        number = job.integer(attribute) or (int(name) if name.isdecimal() else signal.Signals[f"SIG{name}"])
+        return signal.Signals(number).name.removeprefix("SIG")
+    except (KeyError, ValueError):
+        raise GatewayError(f"{attribute} is not a signal. Edit it with `gw qedit`.") from None
 
 
 class Path(NamedTuple):
@@ -116,6 +130,7 @@ class Plan(NamedTuple):
     checkpointing: Checkpointing | None = None
     checkpoint: str = ""  # On this machine: the one that it is to resume from.
     talks: ClassAd | None = None  # The job, if it is interactive or may chirp.
+    carried: bool = False  # Its program and streams go by way of its folder, even on a shared filesystem.
 
     @property
     def sent(self) -> list[str]:
@@ -148,7 +163,7 @@ def plan(job: ClassAd, shares_files: bool) -> Plan:
             raise GatewayError(
                 f"Batch jobs cannot transfer the URL {name}. Have the job fetch or send it itself."
             )
-    environment = {"GW_JOB_ID": f"{job.integer('ClusterId')}.{job.integer('ProcId')}"}
+    environment = {"GW_JOB_ID": str(id_of(job))}
     if nodes := _nodes(job):
         environment |= {"_CONDOR_NPROCS": str(nodes), "_CONDOR_PROCNO": "0"}
     if ours:  # Such a job is likely to call `gw`, and must reach this gateway.
@@ -165,12 +180,19 @@ def plan(job: ClassAd, shares_files: bool) -> Plan:
         [os.path.join(iwd, name) for name in inputs],
         [] if in_place else outputs,
         remaps,
-        credentials.of(job),
+        credentials(job),
         _data(job, in_place),
         nodes * max(_amount(job, "RequestCpus"), 1) if parallel.launcher(job) == "mpi" else 0,
         checkpointing=None if ours else Checkpointing.of(job, _amount(job, "BatchRuntime")),
         talks=job if interactive.is_interactive(job) or job.boolean(chirping.WANTED) else None,
+        carried=job.boolean(attempts.CARRIED),
     )
+
+
+def credentials(job: ClassAd) -> dict[str, str]:
+    """Paths on this machine, by variable."""
+    named = {variable: job.string(attribute) for attribute, variable in CREDENTIALS.items()}
+    return {variable: os.path.join(job.string("Iwd", "/"), path) for variable, path in named.items() if path}
 
 
 def _data(job: ClassAd, in_place: bool) -> dict[str, Path]:

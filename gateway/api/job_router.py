@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gateway.api.routing import ROUTER, Access, Call, route
-from gateway.classad import ClassAd, ParseError, check_wire, unparse_old
-from gateway.errors import GatewayError
+from gateway.api.routing import ROUTER, Access, Call, job_ad, route
+from gateway.classad import ClassAd, unparse_old
 from gateway.jobs.proven import PROVEN
 from gateway.schedd.rows import Clusters
 from gateway.schedd.selection import Scan, Selection
@@ -35,7 +34,7 @@ class RouteLoads(msgspec.Struct):
     routes: list[RouteLoad]
 
 
-class Trial(msgspec.Struct, forbid_unknown_fields=True):
+class RouteTrial(msgspec.Struct, forbid_unknown_fields=True):
     ad: dict[str, Any]
 
 
@@ -57,14 +56,6 @@ class Verdicts(msgspec.Struct):
     jobs: dict[str, Verdict]
 
 
-def job_ad(wire: dict[str, Any]) -> ClassAd:
-    try:
-        check_wire(wire)
-    except ParseError as problem:
-        raise GatewayError(f"the job ad is not valid: {problem}") from None
-    return ClassAd.from_wire(wire)
-
-
 @route("GET", "routes", Access.READ)
 async def list_routes(call: Call) -> RouteLoads:
     """Each route's load."""
@@ -80,7 +71,7 @@ async def list_routes(call: Call) -> RouteLoads:
 
 
 @route("POST", "routes/test", Access.READ)
-async def test_routes(call: Call, body: Trial) -> Verdict:
+async def test_routes(call: Call, body: RouteTrial) -> Verdict:
     """Which route a job of the caller's would take, and what it would become. Nothing is submitted."""
     job, routes = job_ad(body.ad), call.schedd.policy.routes
     if not call.may(Access.ADMIN):  # An admin may try out anybody's job.

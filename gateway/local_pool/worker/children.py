@@ -1,0 +1,128 @@
+"""The spawner's children: each is forked blank, and becomes a payload when it is sent an order.
+
+After a fork, every page that the parent writes to costs a fault, and that was most of a short job's cost.
+So when jobs come thick and fast, several children are forked in a row. This way serves every job on every
+machine; `shortcut` is cheaper, and serves some.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import marshal
+import os
+import resource
+import signal
+import socket
+from typing import Any, NamedTuple, NoReturn
+
+from gateway.local_pool.worker import journal
+from gateway.local_pool.worker.processes import clock
+
+MOST_IN_A_ROW = 16
+LULL = 0.1  # Seconds with no order, after which blank children are dismissed.
+SET_PARENT_DEATH_SIGNAL, KILL = 1, int(signal.SIGKILL)
+STEPS = ("cgroup", "nice", "limits", "account", "folder", "streams", "resumes", "argv", "environment")
+_LIBC = ctypes.PyDLL(None, use_errno=True)
+prctl, fork = _LIBC.prctl, _LIBC.fork  # We have one thread, and so no need of what os.fork spends on others.
+
+
+class Child(NamedTuple):
+    pid: int
+    born: float
+    line: socket.socket  # It closes when the program has been loaded, or else says why it could not be.
+
+    def trouble(self) -> dict[str, Any]:
+        """Once the line is readable: what the payload's ending must say, if it never began."""
+        try:
+            with self.line:
+                complaint = self.line.recv(1 << 16)
+        except ConnectionError:
+            return {"lost": "its process died before the job began"}
+        return {"failed": json.loads(complaint)} if complaint else {}
+
+
+class Nursery:
+    def __init__(self) -> None:
+        self.blank: dict[int, Child] = {}  # By pid.
+        self._last_order, self._streak = float("-inf"), 0
+
+    def start(self, order: dict[str, Any]) -> Child:
+        """The child is in the journal before it is told what to run."""
+        self._streak, self._last_order = self._streak + 1, clock()
+        if not self.blank:
+            self._fork(min(self._streak, MOST_IN_A_ROW))  # So that no more are wasted than were used.
+        child = self.blank[next(iter(self.blank))]
+        try:
+            journal.note(order["journal"], pid=child.pid, born=child.born)
+            child.line.sendall(marshal.dumps([order[name] for name in STEPS]))
+            child.line.shutdown(socket.SHUT_WR)
+        except OSError:
+            self.dismiss(child.pid)
+            raise
+        return self.blank.pop(child.pid)
+
+    def dismiss(self, pid: int) -> None:
+        self.blank.pop(pid).line.close()
+
+    def tidy(self) -> None:
+        if clock() - self._last_order > LULL:
+            self._streak = 0
+            for pid in list(self.blank):
+                self.dismiss(pid)
+
+    def _fork(self, count: int) -> None:
+        """Raises only if not even one can be made."""
+        pairs = [socket.socketpair() for _ in range(count)]
+        lines, born = [theirs.fileno() for _, theirs in pairs], clock()
+        lowest, highest = pairs[0][0].fileno(), max(lines)
+        pids = [fork() or _await_order(line, lowest, highest) for line in lines]
+        for pid, (ours, theirs) in zip(pids, pairs):
+            theirs.close()
+            if pid > 0:
+                self.blank[pid] = Child(pid, born, ours)
+            else:
+                ours.close()
+        if not self.blank:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _await_order(line: int, lowest: int, highest: int) -> NoReturn:
+    """Each page that a child writes to is copied first, so it does as little as it can."""
+    step, subject = "start", ""
+    try:
+        os.closerange(lowest, line)  # Its siblings' lines, which would not close while it had them.
+        os.closerange(line + 1, highest + 1)
+        os.setsid()
+        order = b""
+        while piece := os.read(line, 1 << 16):
+            order += piece
+        cgroup, nice, limits, account, folder, streams, resumes, argv, environment = marshal.loads(order)
+        subject = argv[0]
+        if cgroup:
+            with open(os.path.join(cgroup, "cgroup.procs"), "w") as members:
+                members.write("0")
+        if nice:
+            os.nice(nice)
+        for kind, wanted in limits:
+            most = resource.getrlimit(kind)[1]
+            resource.setrlimit(kind, (wanted if most < 0 or 0 <= wanted < most else most, most))
+        if account:
+            uid, gid, groups = account
+            os.setgroups(groups)
+            os.setgid(gid)
+            os.setuid(uid)
+        prctl(SET_PARENT_DEATH_SIGNAL, KILL, 0, 0, 0)  # Without the spawner, nobody would end its lease.
+        step, subject = "folder", folder
+        os.chdir(folder)
+        output = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if resumes else os.O_TRUNC)
+        for descriptor, subject in enumerate(streams):
+            step = "output" if descriptor else "input"
+            os.dup2(os.open(subject, output if descriptor else os.O_RDONLY, 0o666), descriptor)
+        step, subject = "start", argv[0]
+        os.execve(subject, argv, environment)
+    except Exception as error:  # A child that was dismissed ends here too, unheard.
+        why = getattr(error, "strerror", None) or str(error)
+        os.write(line, json.dumps([step, subject[:500], why, getattr(error, "errno", 0) or 0]).encode())
+    finally:
+        os._exit(127)

@@ -1,0 +1,37 @@
+"""What a fault in the middle of a step must not leave behind."""
+
+import os
+import socket
+
+import pytest
+
+from gateway.classad import ClassAd
+from gateway.local_pool.files import Files
+from gateway.local_pool.worker import journal
+from gateway.local_pool.worker.staging import Staging
+from gateway.transfer import sandbox
+from gateway.transfer.channel import Broken, Channel
+
+
+def test_a_journal_that_cannot_be_begun_is_not_left(tmp_path, monkeypatch):
+    with monkeypatch.context() as full, pytest.raises(OSError, match="No space"):
+        full.setattr(os, "write", lambda *_: 0)
+        journal.begin(str(tmp_path / "a.run"), {})
+    assert not os.listdir(tmp_path)
+
+
+def test_input_that_comes_after_a_run_was_abandoned_makes_no_folder(tmp_path):
+    (tmp_path / "program").write_text("true")
+    ours, theirs = socket.socketpair()
+
+    def dial(details):
+        with Channel(theirs) as shadow, shadow.sending() as stream:
+            sandbox.pack(files.inputs(), stream)
+        staging.abandon()
+        return Channel(ours)
+
+    files = Files(ClassAd({"Iwd": str(tmp_path), "Cmd": str(tmp_path / "program")}))
+    staging = Staging(files, str(tmp_path / "scratch"), dial, {}, {})
+    with pytest.raises(Broken):
+        staging.fetch_input()
+    assert not (tmp_path / "scratch").exists()
