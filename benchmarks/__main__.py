@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import page
 from benchmarks.lab import CONTESTANTS, Lab
-from benchmarks.measures import MEASURES
+from benchmarks.measures import MEASURES, USUAL
 from benchmarks.report import HEADING, Result, results_of
 
 
@@ -22,10 +22,10 @@ def parse_arguments() -> argparse.Namespace:
         + "\n".join(f"  {name:<12}{each.run.__doc__}" for name, each in MEASURES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all")
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all but soak")
     parser.add_argument(
         "--only",
-        default="gw,tuned,floor",
+        default=",".join(CONTESTANTS),
         type=lambda text: text.split(","),
         help=f"any of {','.join(CONTESTANTS)} (default: %(default)s)",
     )
@@ -53,7 +53,7 @@ def main() -> int:
         print(
             ", ".join(f"{name}: {value}" for name, value in setting.items()), HEADING, sep="\n\n", flush=True
         )
-        for name in options.measures or MEASURES:
+        for name in options.measures or USUAL:
             samples = []
             try:
                 for sample in MEASURES[name].run(lab):

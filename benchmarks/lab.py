@@ -63,6 +63,7 @@ class Lab:
                 contestant = Floor(name, self.slurm) if name == "floor" else self._queue(name)
                 stack.callback(contestant.close)
                 contestant.start()
-                contestant.run_jobs(1)
+                if name != "shipped":  # Its timers dwarf what warming would save.
+                    contestant.run_jobs(1)
                 contestants.append(contestant)
             yield contestants

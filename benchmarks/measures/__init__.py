@@ -43,3 +43,4 @@ MEASURES = {
     "ssh": Measure(delegation.over_ssh, [delegation.REMOTE_MAKESPAN, delegation.CONNECTIONS]),
     "soak": Measure(endurance.soak, endurance.ROWS),
 }
+USUAL = [name for name in MEASURES if name != "soak"]  # Which takes half an hour, and has no peer.

@@ -7,6 +7,7 @@ from contextlib import closing
 from itertools import chain
 
 from benchmarks.contestants.base import Contestant
+from benchmarks.contestants.floor import Floor
 from benchmarks.lab import Lab
 from benchmarks.report import Row, Sample
 from benchmarks.timing import Tail
@@ -23,16 +24,18 @@ CONNECTIONS = Row("... SSH connections", 1)
 def in_turns(lab: Lab, contestants: list[Contestant], rounds: int) -> Iterator[Contestant]:
     """Interleaved, each arriving at the same spread of points in Slurm's one-second scheduling cycle.
 
-    Independent random arrivals would move a median of 20 by a fifth of the floor.
+    Independent random arrivals would move a median of 20 by a fifth of the floor. The cycle drifts against
+    the clock, so a bare job finds its beginning before each turn.
     """
-    rounds, offset = lab.scaled(rounds), random.random()
-    for number, slot in enumerate(random.sample(range(rounds), rounds)):
-        for contestant in contestants:
-            if contestant.name == "shipped" and number:  # Over a minute a round, and no target rests on it.
-                continue
-            lab.slurm.await_empty()
-            time.sleep(((slot + offset) / rounds - time.time()) % 1)
-            yield contestant
+    rounds = lab.scaled(rounds)
+    with closing(Floor("cycle", lab.slurm)) as cycle:
+        for number, slot in enumerate(random.sample(range(rounds), rounds)):
+            # As shipped, HTCondor takes over a minute a round, and no target rests on it.
+            for contestant in (each for each in contestants if each.name != "shipped" or not number):
+                lab.slurm.await_empty()
+                cycle.run_jobs(1)
+                time.sleep((slot + 0.5) / rounds)
+                yield contestant
 
 
 def one_job(lab: Lab) -> Iterator[Sample]:

@@ -11,10 +11,10 @@ from benchmarks.report import Row, Sample
 from benchmarks.timing import Tail, stopwatch
 
 ROWS = MEMORY, IDLE = (
-    Row("soak: memory at the end (MB)", 1.1, "base"),
+    Row("soak: memory at the end (MB)", 1.03, "base"),
     Row("... CPU when idle afterwards (% of a core)", 0.3),
 )
-SECONDS, IDLE_SECONDS, PAUSE = 1800, 60, 5
+SECONDS, IDLE_SECONDS, PAUSE = 1800, 60, 1
 
 
 def _megabytes(queue: Queue) -> float:

@@ -33,19 +33,20 @@ DELEGATED = DELEGATE, PROBE_CALLS, CANCEL = (
 PROBE_INTERVAL = 4
 
 
-def sizes(lab: Lab, jobs: int) -> dict[str, int]:
+def sizes(lab: Lab, jobs: int) -> list[tuple[str, int]]:
+    """A tenth and the whole, three times in turns: a machine's speed drifts by more than the target's margin."""
     tenth = lab.scaled(jobs // 10)
-    return {"base": tenth, "gw": 10 * tenth} if "gw" in lab.entrants else {}
+    return [("base", tenth), ("gw", 10 * tenth)] * 3 if "gw" in lab.entrants else []
 
 
 def million(lab: Lab) -> Iterator[Sample]:
-    """1,000,000 held jobs against 100,000, while a second client asks about one job."""
-    for column, jobs in sizes(lab, 1_000_000).items():
+    """1,000,000 held jobs against 100,000, while a second client asks about one job; medians of 3."""
+    for column, jobs in sizes(lab, 1_000_000):
         with closing(lab.gateway(column)) as gateway:
             gateway.start()
             gateway.submit(HELD)
             gateway.settle()
-            idle = [ask(gateway) for _ in range(lab.scaled(200) if column == "gw" else 0)]
+            idle = [ask(gateway) for _ in range(lab.scaled(100) if column == "gw" else 0)]
             busy: list[float] = []
             with bystander(gateway, busy):
                 yield SUBMIT, column, gateway.submit(HELD, jobs).seconds
@@ -94,9 +95,9 @@ def peak_megabytes(queue: Queue) -> float:
 
 
 def delegated(lab: Lab) -> Iterator[Sample]:
-    """50,000 jobs delegated to a simulated Slurm against 5,000."""
+    """50,000 jobs delegated to a simulated Slurm against 5,000; medians of 3."""
     simulator = (Path(__file__).parents[1] / "simulated_slurm.py").read_text()
-    for column, jobs in sizes(lab, 50_000).items():
+    for column, jobs in sizes(lab, 50_000):
         with closing(lab.gateway(column)) as gateway:
             script = gateway.write("simulated_slurm.py", simulator)
             for command in SLURM_COMMANDS:

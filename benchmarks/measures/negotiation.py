@@ -22,13 +22,12 @@ SHAPES, USERS = 100, 20
 def negotiation(lab: Lab) -> Iterator[Sample]:
     """100,000 idle jobs of 100 shapes against 10,000 simulated slots."""
     gc.set_threshold(50_000)  # As in the server.
-    for _ in range(3):
-        for column, jobs in sizes(lab, 100_000).items():
-            # The short case is repeated, so that both last as long and meet the same noise.
-            runs = [negotiate(jobs) for _ in range(10 if column == "base" else 1)]
-            first, full = map(fmean, zip(*runs, strict=True))
-            yield FIRST, column, first
-            yield FULL, column, full
+    for column, jobs in sizes(lab, 100_000):
+        # The short case is repeated, so that both last as long and meet the same noise.
+        runs = [negotiate(jobs) for _ in range(10 if column == "base" else 1)]
+        first, full = map(fmean, zip(*runs, strict=True))
+        yield FIRST, column, first
+        yield FULL, column, full
 
 
 def negotiate(jobs: int) -> tuple[float, float]:

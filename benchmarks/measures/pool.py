@@ -59,7 +59,7 @@ def _memory_per_job(queue: Queue, log: Tail) -> float:
 
 
 def pool(lab: Lab) -> Iterator[Sample]:
-    """One pool job (median of 20), a thousand trivial ones (median of 3), and memory per running job."""
+    """One pool job (our median of 20, HTCondor's best), a thousand trivial ones, and memory for each."""
     for name in (name for name in lab.entrants if name != "floor"):
         gateway = lab.gateway() if name == "gw" else None
         with closing(gateway or HTCondor(name, lab.slurm)) as queue:
@@ -68,9 +68,9 @@ def pool(lab: Lab) -> Iterator[Sample]:
             queue.start()
             log, count = Tail(queue.write("pool.log", "")), lab.scaled(1000)
             _run(queue, log, SLOTS)
-            for _ in range(1 if name == "shipped" else lab.scaled(20)):
-                yield LATENCY, name, _run(queue, log, 1)
-            for _ in range(3 if gateway else 1):
+            alone = [_run(queue, log, 1) for _ in range(1 if name == "shipped" else lab.scaled(20))]
+            yield from ((LATENCY, name, seconds) for seconds in (alone if gateway else [min(alone)]))
+            for _ in range(9 if gateway else 1):
                 each = _run(queue, log, count) / count * 1000
                 yield PER_JOB, name, each
                 if gateway:

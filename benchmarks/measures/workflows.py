@@ -49,7 +49,7 @@ def chain(lab: Lab) -> Iterator[Sample]:
             if queue.name == "gw":
                 yield AGAINST_LONE, "floor", elapsed()
         queue.write("node.sub", f"{JOB}queue\n")
-        nodes = lab.scaled(20)
+        nodes = lab.scaled(10 if queue.name == "shipped" else 20)
         text = "".join(
             f"JOB n{n} node.sub\n" + f"PARENT n{n - 1} CHILD n{n}\n" * bool(n) for n in range(nodes)
         )
@@ -70,8 +70,8 @@ def columns(nodes: int, real_every: int) -> str:
 
 
 def big_dag(lab: Lab) -> Iterator[Sample]:
-    """500,000 nodes against 50,000. One in 997 runs in the pool. Then DAGs of which every node is queued."""
-    for column, nodes in sizes(lab, 500_000).items():
+    """500,000 nodes against 50,000, of which one in 997 runs; then DAGs that queue every node. Medians of 3."""
+    for column, nodes in sizes(lab, 500_000):
         with closing(lab.gateway(column)) as gateway:
             gateway.start()
             gateway.write("node.sub", f"{JOB}arguments = $(item)\nqueue\n")
