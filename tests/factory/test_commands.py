@@ -19,6 +19,19 @@ def gw(gw):
     return pilots.without_slots(gw)
 
 
+def invitation(gw):
+    """The URL and token for the file `gw-pilot`, which this writes."""
+    gw("factory", "pilot", "gw-pilot")
+    *_, url, _, token = shlex.split(gw("pool", "invite").stdout)
+    return url, token
+
+
+def joined_pilot(gw, url, token):
+    pilot = gw.popen(url, program=gw.work / "gw-pilot", env=gw.env | {"GW_TOKEN": token})
+    assert any("joined the pool" in line for line in pilot.stderr)
+    return pilot
+
+
 def test_a_failing_site_is_explained_and_then_its_pilot_runs_the_jobs_through_a_restart(gw):
     assert "no entries" in gw("factory").stdout
     meeting = gw.mkdir("meeting")
@@ -57,8 +70,7 @@ def test_a_failing_site_is_explained_and_then_its_pilot_runs_the_jobs_through_a_
 
 
 def test_the_file_alone_joins_takes_only_jobs_that_fit_and_vacates_them_before_its_end(gw):
-    gw("factory", "pilot", "gw-pilot")
-    *_, url, _, token = shlex.split(gw("pool", "invite").stdout)
+    url, token = invitation(gw)
     too_long = gw.submit("shell = :\n+MaxRuntime = 3600\nqueue")
     saving = "trap 'echo half >saved; exit' TERM; sleep 600 & wait"
     job = gw.submit(f"shell = {saving}\nwhen_to_transfer_output = ON_EXIT_OR_EVICT\nlog = log\nqueue")
@@ -76,11 +88,10 @@ def test_the_file_alone_joins_takes_only_jobs_that_fit_and_vacates_them_before_i
 
 
 def test_a_job_that_gets_the_batch_systems_signal_before_its_pilot_does_has_not_succeeded(gw):
-    gw("factory", "pilot", "gw-pilot")
-    *_, url, _, token = shlex.split(gw("pool", "invite").stdout)
+    url, token = invitation(gw)
     gw.mkdir("meeting").chmod(0o777)
     job = gw.submit(f"shell = trap 'exit 0' TERM; echo $$ >{gw.work}/meeting/pid; sleep 600 & wait\nqueue")
-    pilot = gw.popen(url, program=gw.work / "gw-pilot", env=gw.env | {"GW_TOKEN": token})
+    pilot = joined_pilot(gw, url, token)
     file = gw.work / "meeting/pid"
     payload = int(until(lambda: file.exists() and file.read_text(), 60))
     pilot.send_signal(signal.SIGCONT)
@@ -91,20 +102,25 @@ def test_a_job_that_gets_the_batch_systems_signal_before_its_pilot_does_has_not_
     assert (gw.ad(job)["JobStatus"], gw.ad(job)["VacateReason"]) == (1, "the pilot was told to leave")
 
 
+def test_a_pilot_that_is_withdrawn_the_moment_it_has_joined_has_not_failed(gw):
+    pilot = joined_pilot(gw, *invitation(gw))
+    pilot.terminate()
+    assert pilot.wait(60) == 0, pilot.stderr.read()
+
+
 def test_a_job_that_is_on_its_way_to_a_leaving_pilot_does_not_wait_for_its_lease(gw):
     """The pilot never hears of the job."""
-    gw("factory", "pilot", "gw-pilot")
-    *_, url, _, token = shlex.split(gw("pool", "invite").stdout)
+    url, token = invitation(gw)
     with pilots.one_way_at_will(url) as (url, deaf):
-        pilot = gw.popen(url, program=gw.work / "gw-pilot", env=gw.env | {"GW_TOKEN": token})
-        until(lambda: gw("status", "-af", "Name").stdout, 90)
+        pilot = joined_pilot(gw, url, token)
         deaf.set()
         job = gw.submit("shell = :\nqueue")
         until(lambda: gw.ad(job).get("AttemptToken"), 60)
         pilot.terminate()
         until(lambda: not gw.ad(job).get("AttemptToken"), 60)
         deaf.clear()
-        assert pilot.wait(60) == 0 and (gw.ad(job)["JobStatus"], gw.ad(job)["NumJobStarts"]) == (1, 0)
+        assert pilot.wait(60) == 0, pilot.stderr.read()
+        assert (gw.ad(job)["JobStatus"], gw.ad(job)["NumJobStarts"]) == (1, 0)
 
 
 def test_a_pilot_with_no_python_or_no_gateway_says_so_by_its_exit_code(tmp_path):

@@ -37,6 +37,10 @@ class PilotStartd(Startd):
             log.info("leaving: %s", self._life.leaving.reason)
             self.drain(self._life.leaving)
 
+    def _joined(self) -> None:
+        super()._joined()
+        self._life.in_touch(time.monotonic())  # It may be told to leave before its next review.
+
     async def _review(self, report: Callable[[], None]) -> None:
         life, reported = self._life, float("-inf")
         while not self._done.done():

@@ -304,13 +304,16 @@ class Startd:
             runs = {token: self._watches[token].starter.run.secret for token in self._leases}
             return {"identity": self._site.identity, "runs": runs, "slots": self._ads()}
 
-        def joined() -> None:
-            self._advertise(anyway=True)
-            for token in self._leases:
-                starter = self._watches[token].starter
-                self.tell(starter.run, *starter.present_state(), *self._results.get(token, ()))
+        def obey(message: Json) -> None:
+            getattr(self, f"_on_{message['op']}")(message)
 
-        await self._uplink.run(hello, joined, lambda message: getattr(self, f"_on_{message['op']}")(message))
+        await self._uplink.run(hello, self._joined, obey)
+
+    def _joined(self) -> None:
+        self._advertise(anyway=True)
+        for token in self._leases:
+            starter = self._watches[token].starter
+            self.tell(starter.run, *starter.present_state(), *self._results.get(token, ()))
 
     async def _poll(self) -> None:
         while True:
