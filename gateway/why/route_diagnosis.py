@@ -60,5 +60,7 @@ def _unrouted(client: Client, job: ClassAd, usual: Expert) -> Finding | None:
         return None
     pool = usual(client, job)
     details = [*verdict["reasons"], f"It is left to the pool, where it {pool.where}.", *pool.details]
-    advice = f"Change the job with `gw qedit`, or the routes. `gw routes test FILE` tries one. {pool.advice}"
-    return Finding("matches no route", details, advice)
+    advice = "To route it, change the job with `gw qedit`, or the routes; `gw routes test FILE` tries one."
+    return Finding(
+        "matches no route", details, f"{advice} For the pool: {pool.advice}" if pool.advice else advice
+    )
