@@ -10,7 +10,7 @@ from gateway.classad import ClassAd
 from gateway.cli.options import Arguments, Flag, Usage, UsageError
 from gateway.cli.output.table import Column, Row, print_table, printable
 from gateway.client import Client
-from gateway.config import settings
+from gateway.config import settings, sites
 from gateway.errors import GatewayError
 from gateway.jobs import attempts
 from gateway.jobs.owners import user_name
@@ -27,7 +27,7 @@ USAGE = Usage(
     ],
     ["gw cloud list", "gw cloud sweep", "gw cloud sweep -yes worker.sub"],
 )
-_IS_CLOUD_JOB = 'regexp("^(ec2|gce|azure|kubernetes) ", GridResource, "i")'
+_CLOUDS = ("ec2", "gce", "azure", "kubernetes")
 _IDS = ["ClusterId", "ProcId", attempts.TOKEN]
 _COLUMNS = [Column("JOB"), Column("TOKEN"), Column("RESOURCE"), Column("WHAT")]
 
@@ -81,16 +81,17 @@ def _search(client: Client, owner: str, files: list[str]) -> tuple[list[Found], 
 
 
 def _targets(client: Client, owner: str, files: list[str]) -> list["Target"]:
-    from gateway.gahp.adapter import Target
     from gateway.gahp.host import adapter_class
+    from gateway.gahp.targets import target_at
 
     config = settings.load()
     identity = client.request("POST", "steward/bookmark", {"name": "identity"})["state"].get("id")
     if not identity:
         return []  # We have never made anything.
     kinds, targets = {}, {}
-    for job in _described(files) if files else _recorded(client, owner):
-        bare = Target(job.string("GridResource"))
+    for job in _described(files) if files else _recorded(client, owner, config):
+        lane = job.string("GridResource")
+        bare = target_at(lane, sites.options(config, lane))
         if bare.grid_type not in kinds:
             kinds[bare.grid_type] = adapter_class(bare.grid_type)
         kind = kinds[bare.grid_type]
@@ -101,9 +102,14 @@ def _targets(client: Client, owner: str, files: list[str]) -> list["Target"]:
     return list(targets.values())
 
 
-def _recorded(client: Client, owner: str) -> Iterator[ClassAd]:
-    yield from client.query(constraint=_IS_CLOUD_JOB, owner=owner)
-    yield from client.history(constraint=_IS_CLOUD_JOB, owner=owner)
+def _recorded(client: Client, owner: str, config: settings.Config) -> Iterator[ClassAd]:
+    lanes = [f"{cloud} .*" for cloud in _CLOUDS]
+    for name in sites.names(config):
+        if sites.resource_of(config, f"site {name}").split()[0].lower() in _CLOUDS:
+            lanes.append(f"site +{name.replace('_', '[-_]')}")
+    is_at_a_cloud = f'regexp("^({"|".join(lanes)})$", GridResource, "i")'
+    yield from client.query(constraint=is_at_a_cloud, owner=owner)
+    yield from client.history(constraint=is_at_a_cloud, owner=owner)
 
 
 def _described(files: list[str]) -> Iterator[ClassAd]:

@@ -84,7 +84,7 @@ def main(arguments: Arguments) -> int:
         port = _open_port(client, name if _is_loopback(name) else EVERYWHERE, named_port)
         entry = msgspec.structs.replace(entry, url=trust.url(name, named_port or port))
     else:
-        from_here = entry.relay or sites.options(config, lane).get(sites.RESOURCE, lane).lower() == FORK
+        from_here = entry.relay or sites.resource_of(config, lane).lower() == FORK
         _open_port(client, LOOPBACK if from_here else EVERYWHERE, 0)
     client.request("PUT", "factory/glidein", msgspec.to_builtins(entry))
     print(

@@ -130,7 +130,7 @@ def _resource(client: Client, on: str | None) -> tuple[str, bool]:
     if len(on.split()) == 1 or sites.named_by(on):
         config = settings.from_text(client.request("GET", "config")["text"])
         on = sites.lane_of(config, on, (*GRID_TYPES,))
-        return on, sites.is_over_ssh(sites.options(config, on).get(sites.RESOURCE, on))
+        return on, sites.is_over_ssh(sites.resource_of(config, on))
     return on, sites.is_over_ssh(on)
 
 

@@ -43,6 +43,11 @@ def options(config: Config, lane: str) -> dict[str, str]:
     return {LANE: lane} | {option: value for option, value in found.items() if value}
 
 
+def resource_of(config: Config, lane: str) -> str:
+    """What a named site stands for. Any other grid_resource stands for itself."""
+    return options(config, lane).get(RESOURCE, lane)
+
+
 def is_over_ssh(resource: str) -> bool:
     kind, *rest = resource.lower().split() or [""]
     return kind in BATCH_TYPES and len(rest) > (kind in ("batch", "blah"))

@@ -104,7 +104,7 @@ def described(
         entry = msgspec.convert(fields, Entry)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise GatewayError(f"a figure or text is out of range: {error}.") from None
-    resource = sites.options(config, lane).get(sites.RESOURCE, lane)
+    resource = sites.resource_of(config, lane)
     cloud = resource.partition(" ")[0].lower() in CLOUDS
     ours: dict[str, object] = {"universe": "grid", "grid_resource": lane}
     ours |= {"executable": "pilot" if cloud else LAUNCH, "batch_name": f"pilots of {entry.name}"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gateway.config import sites
 from gateway.errors import did_you_mean
 from gateway.jobs.states import POOL_UNIVERSES
 from gateway.submit.commands import COMMANDS, POLICY
@@ -124,7 +125,7 @@ def remarks(job: Draft) -> Iterator[tuple[str, str]]:
         return
     if unused := _IGNORED.get(job.grid_type, set()) & job.given.keys():
         yield "", f"{job.grid_type} jobs ignore {', '.join(sorted(unused))}."
-    system = "".join(job.given["grid_resource"].lower().split()[1:2])
+    system = "".join(sites.resource_of(job.config, job.given["grid_resource"]).lower().split()[1:2])
     timed = {"batch_runtime"} if "checkpoint_exit_code" in job.given else set()  # By our wrapper.
     ignored = (_FOR_BATCH_SYSTEMS - timed) & job.given.keys()
     if job.grid_type in GRID_TYPES.keys() - GRID_TYPES_ACTED_ON:

@@ -40,7 +40,7 @@ _INSTANCE_ROLE = "FROM INSTANCE"  # In place of a file: use the credentials of t
 def grid(job: Draft) -> None:
     if "grid_resource" not in job.given:
         raise CommandError("universe", "grid jobs need a line such as `grid_resource = batch slurm`.")
-    written, *rest = job.given["grid_resource"].split()
+    written, *rest = sites.resource_of(job.config, job.given["grid_resource"]).split()
     job.grid_type = written.lower()
     if problem := fault_in_grid_type(written, job.config):
         raise CommandError("grid_resource", problem)

@@ -127,6 +127,24 @@ def test_warnings(short, message):
     assert re.search(message, warnings_of(short))
 
 
+@pytest.mark.parametrize(
+    ("resource", "commands"),
+    [
+        ("ec2 https://127.0.0.1", "executable = label ; ec2_ami_id = a ; ec2_profile = p ; ec2_tag_kind = x"),
+        ("kubernetes here space", "container_image = docker://a ; input = a.dat"),
+        ("batch fork", "batch_queue = long"),
+    ],
+)
+def test_a_named_site_has_the_rules_of_the_resource_that_it_stands_for(resource, commands):
+    config = from_text(f"SITE_FAR_RESOURCE = {resource}")
+    named, direct = (
+        f"universe = grid ; grid_resource = {lane} ; {commands}" for lane in ("site far", resource)
+    )
+    (ad,) = timeless(expand(named, config))
+    assert [ad | {"GridResource": resource}] == timeless(expand(direct, config))
+    assert ad["GridResource"] == "site far" and warnings_of(named, config) == warnings_of(direct, config)
+
+
 def test_a_macro_that_only_a_later_job_reads_is_not_unused():
     assert warnings_of("size_a = 1 ; size_b = 2 ; arguments = $(size_$(Item)) ; queue in (a b)") == ""
 

@@ -136,3 +136,14 @@ def test_sweep_deletes_our_strays_and_nothing_else(gw, cloud):
     with cloud.being("locked"):
         refused = gw("cloud", "sweep", "-yes", check=False)
     assert refused.returncode == 1 and "AuthFailure" in refused.stderr and "no strays" not in refused.stdout
+
+
+@pytest.mark.parametrize("cloud", ["ec2"], indirect=True)
+def test_a_cloud_that_is_known_by_a_sites_name_is_searched_too(gw, cloud):
+    gw.configure(SITE_FAR_AWAY_RESOURCE=cloud.resource, SITE_HERE_RESOURCE="batch fork")
+    gw.submit("universe = grid\ngrid_resource = site here\nshell = :\nqueue")
+    job = gw.submit(description(cloud, grid_resource="site far-away"))
+    token = running(gw, job)
+    for files in ([], ["job.sub"]):
+        rows = gw("cloud", "list", *files).stdout.splitlines()[1:]
+        assert [row.split()[:2] for row in rows] == [[job, token]]
