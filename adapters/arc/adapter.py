@@ -31,11 +31,12 @@ from .. import bundle
 from ..credentials import PROXY, TOKEN
 from ..plan import plan
 from .description import GATE, describe
-from .rest import AFTER_IT, BEFORE_THE_BATCH_SYSTEM, ENDED, Rejected, Service
+from .rest import AFTER_IT, BEFORE_THE_BATCH_SYSTEM, CHANGING, ENDED, Rejected, Service
 
 MOST_PEEKS = 20  # Jobs in the batch system whose record one `status` reads, ahead of ARC's slower account.
 LINGERING = 20  # Seconds that a cancelled payload gets to notice it. See site.sh.
 DELEGATION_REUSE = 600  # Seconds. ARC drops a delegation that no job has used for long.
+MAY_BE_INERT = ("ACCEPTING", "ACCEPTED", "PREPARING", "FAILED", "KILLED", *AFTER_IT, CHANGING)
 
 
 class Copy(NamedTuple):
@@ -77,8 +78,7 @@ class ArcAdapter(Adapter):
             if copy.id == task.remote_id:
                 return copy
         for copy in copies:
-            may_be_inert = copy.state in ("ACCEPTING", "ACCEPTED", "PREPARING", "FAILED", "KILLED", *AFTER_IT)
-            if not may_be_inert or self._service.text(copy.id, f"session/{GATE}"):
+            if copy.state not in MAY_BE_INERT or self._service.text(copy.id, f"session/{GATE}"):
                 return copy
         return None
 

@@ -8,6 +8,7 @@ import re
 import select
 import ssl
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import IO, Any
@@ -27,6 +28,7 @@ from ..credentials import PROXY, TOKEN, check_proxy
 BEFORE_THE_BATCH_SYSTEM = ("ACCEPTING", "ACCEPTED", "PREPARING", "PREPARED", "SUBMITTING")
 AFTER_IT = ("EXECUTED", "FINISHING", "KILLING")
 ENDED = ("FINISHED", "FAILED", "KILLED", "WIPED")
+CHANGING = "None"  # ARC's word for a state that it cannot read.
 _STATES = (
     *BEFORE_THE_BATCH_SYSTEM,
     "QUEUING",
@@ -36,9 +38,10 @@ _STATES = (
     "OTHER",
     *AFTER_IT,
     *ENDED,
-    "None",
+    CHANGING,
 )
 _TIMEOUT, _BLOCK, _BULK, _LONGEST_REPLY = 60, 1 << 18, 500, 1 << 26
+_LONGEST_CHANGE = 1  # Seconds.
 _AS_LONG_AS_THE_PROXY = timedelta(days=365)
 
 
@@ -71,6 +74,8 @@ class Service:
             self._host, self._port, token_file=self._token_file, proxy="" if self._token_file else self.proxy
         )
         self._local = threading.local()
+        self._known: dict[str, str] = {}  # Each job's last state.
+        self._has_listed = False
 
     def _connection(self) -> tuple[http.client.HTTPSConnection, str]:
         """A thread keeps one for as long as the credential stays the same. A call has a thread of its own."""
@@ -149,7 +154,29 @@ class Service:
         )
 
     def states(self) -> dict[str, str]:
-        """All our jobs, by id. Unlike `action=status` this is never late, but it calls a queued job RUNNING."""
+        """All our jobs, by id.
+
+        ARC deletes a job's status file before it writes the next. Meanwhile its list leaves the job out,
+        or calls it WIPED, so we believe neither without asking after the job itself.
+        """
+        if not self._has_listed:  # Only a job that we have once seen can be missed.
+            self._known |= dict.fromkeys(self._listing(), CHANGING)
+            time.sleep(_LONGEST_CHANGE)
+            self._has_listed = True
+        known, states = dict(self._known), self._listing()
+        for id, job in self.act("status", known.keys() - states.keys()).items():
+            if job.findtext("status-code") == "404":
+                self._known.pop(id, None)
+            else:
+                states[id] = CHANGING
+        for id, state in states.items():
+            if state == "WIPED" != known.get(id) and self.text(id, "diagnose/status").strip() != "DELETED":
+                states[id] = CHANGING
+        self._known |= states
+        return states
+
+    def _listing(self) -> dict[str, str]:
+        """Unlike `action=status` this is never late, but it calls a queued job RUNNING."""
         listed = self._jobs("GET", f"state={','.join(_STATES)}")
         return {job.findtext("id", ""): job.findtext("state", "") for job in listed}
 
@@ -168,7 +195,9 @@ class Service:
             if "No more jobs allowed" not in str(error):
                 raise
             return "", str(error)
-        return job.findtext("id", ""), job.findtext("reason", "")
+        if id := job.findtext("id", ""):
+            self._known[id] = CHANGING
+        return id, job.findtext("reason", "")
 
     def upload(self, id: str, name: str, content: bytes | IO[bytes]) -> None:
         self._send("PUT", f"jobs/{quote(id, '')}/session/{name}", content)

@@ -13,6 +13,7 @@ from gateway.gahp.suite import Pipe
 from gateway.security import proxies
 from gateway_adapters.arc.description import describe
 from gateway_adapters.arc.rest import Service
+from tests.support import until
 from tests.support.credentials import GridCA, Issuer
 from tests.support.grids import GridSite, first_answer, pass_the_suite, renewed, run_jobs_through, users_file
 from tests.support.servers import Server
@@ -64,6 +65,7 @@ def test_the_adapter_suite_and_the_scenarios_below(arc, user_gw, service, issuer
         lambda: ArcSite(arc),
         lambda: jobs_through_a_gateway(arc, user_gw, service),
         lambda: inert_jobs_renewal_and_refusal(arc, service),
+        lambda: a_job_between_two_states_is_neither_gone_nor_wiped(arc),
         lambda: a_token_is_enough(arc, issuer),
         lambda: bad_credentials_are_denied(arc, issuer, tmp_path),
     )
@@ -106,6 +108,28 @@ def inert_jobs_renewal_and_refusal(arc, service):
         assert isinstance(refusal, Refused) and "nowhere" in refusal.reason
         pipe.clean_up(*pipe.finish(task))
         assert site.starts(task) == 1
+
+
+def a_job_between_two_states_is_neither_gone_nor_wiped(arc):
+    """ARC deletes a job's status file before it writes the next. The test draws that moment out."""
+    site = ArcSite(arc)
+    with closing(Pipe(site)) as pipe:
+        (task,) = pipe.submit(pipe.task())
+        pipe.await_start(task)
+        id, service = task.remote_id, Service(site.target)
+        status = until(lambda: next(arc.folder.glob(f"control/processing/{id}.status"), None))
+        aside = status.rename(arc.folder / f"{id}.status")
+        assert [seen.state for seen in pipe.sightings(Verb.STATUS, [task])] == [State.RUNNING]
+
+        service._listing = lambda: {id: "WIPED"}  # If the file goes just after ARC has listed the folder.
+        with arc.sandbox.network():
+            assert service.states() == {id: "None"}
+            status.write_text("DELETED")
+            assert service.states() == {id: "WIPED"}
+        aside.replace(status)
+        (task,) = pipe.finish(task)
+        pipe.clean_up(task)
+        assert (task.outcome.exit_code, site.starts(task)) == (0, 1)
 
 
 def a_token_is_enough(arc, issuer):
