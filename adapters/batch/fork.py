@@ -28,9 +28,10 @@ class Fork(Dialect):
     lags = False
 
     def submit(self, array: Array) -> str:
+        # `setsid -f` returns before its child has left our group, with which a killed adapter would take it.
         launches = [
             f"GW_JOB_MARK={token_at(array.name, index)}:$$_{index} "
-            f'setsid -f /bin/sh -c "$leader" gw-job "$script" >"$logs/{array.name}.{index}" 2>&1 || exit'
+            f'setsid setsid -f /bin/sh -c "$leader" gw-job "$script" >"$logs/{array.name}.{index}" 2>&1 || exit'
             for index in range(array.size)
         ]
         words = {"leader": LEADER, "script": array.script, "logs": array.logs}
