@@ -123,7 +123,6 @@ def _status(files: list[str], arguments: Arguments) -> int:
     from gateway.dagman.status import Standing
 
     _await_start(files[0])
-    _await_start(files[0])
     standing = Standing(files[0])
     engine, most = standing.engine, None if "all" in arguments or "json" in arguments else MOST_SHOWN
     failed = [(node, run) for node, run in engine.runs.items() if run.state is State.FAILED]

@@ -75,8 +75,7 @@ def main(arguments: Arguments) -> int:
     fields["owner"] = user_name(os.getuid())
     entry, warnings = entries.described(config, lane, "\n".join(commands), folder, **fields)
     settings.from_text(entry.settings)  # A mistake is refused here, and not by every pilot.
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)
     os.makedirs(folder, exist_ok=True)
     if host:
         name, port = trust.address(host)

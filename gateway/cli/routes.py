@@ -11,7 +11,7 @@ USAGE = Usage(
     "Show each route's load, or which route a job would take and what it would become",
     "[FLAGS] [test FILE]",
     [
-        Flag.of("test", "ads", "fILE has job ads, as `gw q -long` writes them, and is not a submit file"),
+        Flag.of("test", "ads", "FILE has job ads, as `gw q -long` writes them, and is not a submit file"),
         Flag.of("test", "long|l", "show the whole routed job, and not only what the route changes"),
     ],
     ["gw routes", "gw routes test job.sub"],

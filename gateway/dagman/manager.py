@@ -18,6 +18,7 @@ from gateway.dagman.progress import REMOVED, Ending, State, Verdict
 from gateway.dagman.reporter import Reporter, forgiving
 from gateway.dagman.settings import Settings
 from gateway.jobs.dependents import is_passed_on
+from gateway.jobs.ids import id_of
 
 log = logging.getLogger(__name__)
 MOST_AT_ONCE = 250  # Nodes in one submission.
@@ -246,7 +247,7 @@ class Manager:
             (cluster, proc) for cluster, node in engine.clusters.items() for proc in engine.runs[node].live
         }
         for ad in link.jobs_of(self._client, [*engine.clusters], ended_too):
-            job = ad.integer("ClusterId", 0), ad.integer("ProcId", 0)
+            job = id_of(ad)
             unseen.discard(job)
             if (node := engine.clusters.get(job[0])) and node.kind is Kind.PROVISIONER:
                 self._look_at_provisioner(ad)

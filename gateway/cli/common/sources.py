@@ -10,6 +10,7 @@ from gateway.cli.common.selecting import Selection, any_of
 from gateway.cli.options import Flag, warn
 from gateway.client import Client
 from gateway.errors import GatewayError
+from gateway.jobs.ids import id_of
 
 USERLOG = Flag("userlog FILE", "List the jobs that a user log names, whether they have ended or not")
 
@@ -117,7 +118,7 @@ def logged(client: Client, path: str) -> list[ClassAd]:
         raise GatewayError(f"{path} is not a user log in the text format.")
     clusters, found = sorted({str(job.cluster) for job in named}), {}
     for look in (client.query, client.history) if named else ():  # Jobs move only this way.
-        found.update({(ad.integer("ClusterId", 0), ad.integer("ProcId", 0)): ad for ad in look(*clusters)})
+        found.update({id_of(ad): ad for ad in look(*clusters)})
     if missing := sorted(named - found.keys()):
         warn(f"{path} names {len(missing)} jobs that this gateway does not know, such as {missing[0]}.")
     return [found[job] for job in sorted(named & found.keys())]

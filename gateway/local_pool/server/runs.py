@@ -95,12 +95,8 @@ def planned(id: JobId, claim: Claim, worker: str, slot: ClassAd, now: float) -> 
 def planned_after(before: Run, id: JobId, slot: ClassAd, now: float) -> Beginning:
     shown = before.claim.shown
     plan = planned(id, before.claim, before.worker, slot, now)
-    before.claim.shown, before.partner, plan.run.partner, plan.run.after = (
-        shown,
-        plan.run,
-        before,
-        before.token,
-    )
+    before.claim.shown = shown  # It goes on showing the run that it has.
+    before.partner, plan.run.partner, plan.run.after = plan.run, before, before.token
     return plan
 
 
