@@ -125,7 +125,8 @@ def test_a_requeue_is_an_eviction_and_array_members_are_separate(slurm_gw, slurm
     gw.await_status("1.0", 1)
     assert "Slurm" in gw.await_status("1.3", 5)["HoldReason"]
     gw.write("go", "")
-    slurm.run("scontrol", "update", f"JobId={first}", "StartTime=now")
+    # Slurm would wait two minutes. Its node refuses a launch in the same second as the kill.
+    slurm.run("scontrol", "update", f"JobId={first}", "StartTime=now+2")
     slurm.run("scontrol", "release", first, user="root")
     ad = gw.await_status("1.0", 4, timeout=150)
     assert (ad["ExitCode"], ad["NumJobStarts"], len(submissions())) == (7, 2, 1)
